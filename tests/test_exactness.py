@@ -17,7 +17,7 @@ from torch import nn
 from regcli import UserError
 from regcli.analysis.metrics import Scorer
 from regcli.config.load import load
-from regcli.engine.optimizers import learning_rate
+from regcli.engine.optimizers import scheduled
 from regcli.engine.step import Learner
 from regcli.models.build import build_network, weights_of
 from regcli.models.layers import Dropout
@@ -161,8 +161,8 @@ def test_muon_follows_torchs_own():
 
 def test_schedules():
     def rates(**settings):
-        settings = load({"data": "digits", "train": {"learning_rate": 1} | settings})[0].train
-        return [learning_rate(settings, step, 10) for step in range(10)]
+        settings = load({"data": "digits", "train": settings})[0].train
+        return [scheduled(settings, step, 10) for step in range(10)]
 
     assert rates(schedule="constant") == [1] * 10
     assert rates(schedule="linear", warmup=0.2) == pytest.approx([0.5, 1, *np.arange(8, 0, -1) / 8])

@@ -1,6 +1,7 @@
 """The contract that every entry of REMEDIES keeps."""
 
 import json
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -14,6 +15,7 @@ import regcli
 from regcli.config.load import load
 from regcli.data.loading import loader
 from regcli.engine.run import Run
+from regcli.execution.runner import Options, Runner
 from regcli.regularizers import REMEDIES
 from regcli.store.folder import RunFolder
 
@@ -160,6 +162,30 @@ STACKABLE = dict.fromkeys([name for name in REMEDIES if name not in ("domain_ran
 )
 def test_a_run_in_a_stack_equals_the_run_alone(overrides):
     together = regcli.train(STACKED, overrides, seeds=1 if "data.folds" in overrides else 4, workers=1, device="cpu")
+    assert_each_equals_the_run_alone(together)
+
+
+@pytest.mark.parametrize("optimizer", ["adamw", "sgd", "muon"])
+def test_runs_of_different_rates_penalties_and_decay_share_a_stack(optimizer):
+    changes = [
+        {"train.learning_rate": 0.02},
+        {"train.learning_rate": 0.001, "regularizers": {"l1": 0.01, "weight_decay": 30}},
+        {"regularizers": {"l2": 0.1, "dropout": 0.2}},
+        {"regularizers": {"l2": 0.01, "weight_decay": 3}},
+    ]
+    configs = [load(STACKED, {"train.optimizer": optimizer} | change)[0] for change in changes]
+    with Runner(Options(workers=1, device="cpu")) as runner:
+        together = runner.run_all(configs)
+    assert_each_equals_the_run_alone(together)
+
+    # A seat's bits do not depend on which of the others are still to be trained.
+    shutil.copytree("runs", "partly")
+    shutil.rmtree(Path("partly", Path(together[2].path).name))
+    with Runner(Options(Path("partly"), workers=1, device="cpu")) as runner:
+        assert weights(runner.run_all(configs)[2]) == weights(together[2])
+
+
+def assert_each_equals_the_run_alone(together):
     assert [result.environment.seats for result in together] == [4] * 4
     for result in together:
         alone = train(Path(result.path) / "config.yaml", runs="alone")
@@ -169,7 +195,7 @@ def test_a_run_in_a_stack_equals_the_run_alone(overrides):
             result.epochs,
         )
         for ours, theirs in zip(*(RunFolder(Path(r.path)).read_history() for r in (result, alone))):
-            for name in ("train_loss", "val_loss", "running_loss", "weight_norm"):
+            for name in ("train_loss", "val_loss", "running_loss", "weight_norm", "learning_rate"):
                 assert ours[name] == pytest.approx(theirs[name], rel=2e-3)
 
 

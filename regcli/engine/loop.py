@@ -8,7 +8,7 @@ import torch
 
 from regcli.engine.device import arithmetic
 from regcli.engine.finish import finish
-from regcli.engine.optimizers import learning_rate
+from regcli.engine.optimizers import scheduled
 from regcli.engine.run import Run
 from regcli.engine.stack import Stack
 from regcli.seeds import key
@@ -29,13 +29,13 @@ def train(runs: list[Run], report: Callable[[Run, float], None], on_save: Callab
             if first.foreign:  # networks that others wrote draw from the global generator
                 torch.manual_seed(key(first.config.seed, "global", epoch))
 
-            for share, summed_losses in stack.epoch(runs, epoch):  # noqa: B007
-                report(runs[0], epoch + share)
+            for done, summed_losses in stack.epoch(runs, epoch):  # noqa: B007
+                report(runs[0], epoch + done)
 
             losses = summed_losses.tolist()
-            rate = learning_rate(first.config.train, (epoch + 1) * len(first.batches) - 1, first.learner.steps)
+            share = scheduled(first.config.train, (epoch + 1) * len(first.batches) - 1, first.learner.steps)
             for run in runs:
-                run.record_epoch(losses[run.environment.seat] / len(run.dataset.train), rate)
+                run.record_epoch(losses[run.environment.seat] / len(run.dataset.train), run.learner.peak_rate * share)
             seconds = time.monotonic() - started
             going_on = []
             for run in runs:

@@ -16,15 +16,13 @@ from regcli.config.schema import Train
 MUON_MOMENTUM = 0.95
 
 
-def learning_rate(train: Train, step: int, steps: int) -> float:
-    """The rate at `step`, counted from 0, of `steps`."""
-    assert train.learning_rate is not None
+def scheduled(train: Train, step: int, steps: int) -> float:
+    """The share of the learning rate at `step`, counted from 0, of `steps`."""
     warmup = int((train.warmup or 0) * steps)
     if step < warmup:
-        return train.learning_rate * (step + 1) / warmup
+        return (step + 1) / warmup
     progress = (step - warmup) / (steps - warmup)
-    share = {"constant": 1, "linear": 1 - progress, "cosine": (1 + math.cos(math.pi * progress)) / 2}
-    return train.learning_rate * share[train.schedule]
+    return {"constant": 1, "linear": 1 - progress, "cosine": (1 + math.cos(math.pi * progress)) / 2}[train.schedule]
 
 
 class Optimizer:
@@ -40,29 +38,40 @@ class Optimizer:
         self.variances = [torch.zeros_like(parameters[n]) for n in self.by_adam]
         self._clock = torch.zeros(len(self.by_adam), device=parameters[0].device)
         self._steps = list(self._clock)
+        self._moves = [torch.zeros_like(p) for p in parameters] if stacked else []
 
     def state(self) -> dict[str, Tensor]:
         return {f"momentum.{n}": m for n, m in enumerate(self.momenta)} | {
             f"variance.{n}": v for n, v in enumerate(self.variances)
         }
 
-    def update(self, gradients: list[Tensor], rate: float, step: int, precision: torch.dtype) -> None:
+    def update(self, gradients: list[Tensor], rate: float | Tensor, step: int, precision: torch.dtype) -> None:
+        if not isinstance(rate, Tensor):
+            self._descend(self.parameters, gradients, rate, step, precision)
+            return
+        # The kernels take one rate. Every rule's move is proportional to it, so a stack scales the move at rate 1.
+        torch._foreach_zero_(self._moves)
+        self._descend(self._moves, gradients, 1.0, step, precision)
+        rates = {3: rate, 2: rate[:, 0]}
+        torch._foreach_addcmul_(self.parameters, self._moves, [rates[move.ndim] for move in self._moves])
+
+    def _descend(
+        self, moved: list[Tensor], gradients: list[Tensor], rate: float, step: int, precision: torch.dtype
+    ) -> None:
         # The fused kernels walk memory in order, so each gradient must lie as its parameter does.
-        gradients = [
-            g if g.stride() == p.stride() else torch.empty_like(p).copy_(g) for g, p in zip(gradients, self.parameters)
-        ]
+        gradients = [g if g.stride() == p.stride() else torch.empty_like(p).copy_(g) for g, p in zip(gradients, moved)]
         if self.train.optimizer == "sgd":
-            sgd(self.parameters, gradients, list(self.momenta), fused=True, lr=rate, momentum=self.train.momentum,
+            sgd(moved, gradients, list(self.momenta), fused=True, lr=rate, momentum=self.train.momentum,
                 weight_decay=0, dampening=0, nesterov=False, maximize=False)  # fmt: skip
             return
         self._clock.fill_(step)
         parameters, adam_gradients, momenta = (
-            [some[n] for n in self.by_adam] for some in (self.parameters, gradients, self.momenta)
+            [some[n] for n in self.by_adam] for some in (moved, gradients, self.momenta)
         )
         adam(parameters, adam_gradients, momenta, self.variances, [], self._steps, fused=True, lr=rate,
              beta1=0.9, beta2=0.999, eps=1e-8, weight_decay=0, amsgrad=False, maximize=False)  # fmt: skip
         for n in self.by_muon:
-            self._muon(self.parameters[n], gradients[n], self.momenta[n], rate, precision)
+            self._muon(moved[n], gradients[n], self.momenta[n], rate, precision)
 
     def _muon(self, weight: Tensor, gradient: Tensor, momentum: Tensor, rate: float, precision: torch.dtype) -> None:
         """Nesterov momentum, orthogonalized (Jordan et al. 2024), scaled to take Adam's rates (Liu et al. 2025)."""

@@ -28,7 +28,9 @@ class Stack:
         if self.seats == 1:
             return
         network = StackedNetwork({run.environment.seat: run.learner.network for run in runs}, self.seats)  # type: ignore[misc]
-        self.learner = Learner(network, first.config, first.learner.classification, first.learner.steps, stacked=True)
+        configs = {run.environment.seat: run.config for run in runs}
+        seated = [configs.get(seat, first.config) for seat in range(self.seats)]
+        self.learner = Learner(network, first.config, first.learner.classification, first.learner.steps, seated)
         shared = self.learner.state()
         for run in runs:
             for name, tensor in run.learner.state().items():

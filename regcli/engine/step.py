@@ -1,30 +1,40 @@
 """The one training step."""
 
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from copy import deepcopy
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from regcli.config.schema import Config
-from regcli.engine.optimizers import Optimizer, learning_rate
+from regcli.engine.optimizers import Optimizer, scheduled
 from regcli.models.build import weights_of
-from regcli.regularizers.base import WEIGHT_HOOKS
+from regcli.regularizers import REMEDIES
+from regcli.regularizers.base import SEATED_HOOKS, SHARED_HOOKS, Remedy
 
 
 class Learner:
     """A network and all that changes as it trains: one run's, or a stack's with a leading dimension of seats."""
 
     def __init__(
-        self, network: nn.Module, config: Config, classification: bool, steps: int, stacked: bool = False
+        self, network: nn.Module, config: Config, classification: bool, steps: int, seated: Sequence[Config] = ()
     ) -> None:
+        """A stack has a config for each seat. They may differ in learning rate, penalties and decay."""
         self.network, self.train = network, config.train
-        self.using = {hook: config.using(hook) for hook in WEIGHT_HOOKS}
-        self.classification, self.steps, self.stacked = classification, steps, stacked
+        self.classification, self.steps = classification, steps
+        self.stacked = stacked = bool(seated)
         self.precision = torch.float32
         self.parameters: list[Tensor] = [p for p in network.parameters() if p.requires_grad]
         self.weights: list[Tensor] = [w for w in weights_of(network) if w.ndim > 1 + stacked]
+        self.using = {hook: config.using(hook) for hook in SHARED_HOOKS + SEATED_HOOKS}
+        self.peak_rate: Any = config.train.learning_rate
+        if stacked:
+            column = partial(_column, device=self.parameters[0].device)
+            self.peak_rate = column([seat.train.learning_rate for seat in seated])
+            self.using |= {hook: _merged([seat.using(hook) for seat in seated], column) for hook in SEATED_HOOKS}
         self.optimizer = Optimizer(config.train, self.parameters, self.weights[1:-1], stacked)
         averages = bool(self.using["averaging"])
         self.scored = deepcopy(network) if averages else network  # the network that is evaluated and kept
@@ -41,9 +51,10 @@ class Learner:
         gradients = torch.autograd.grad(loss.sum() if self.stacked else loss, self.parameters, materialize_grads=True)
 
         with torch.no_grad():
-            rate = learning_rate(self.train, number, self.steps)
+            rate = self.peak_rate * scheduled(self.train, number, self.steps)
             for remedy in self.using["shrink"]:
-                torch._foreach_mul_(self.weights, remedy.shrink(rate))
+                factor: Any = remedy.shrink(rate)
+                torch._foreach_mul_(self.weights, [factor] * len(self.weights))
             self.optimizer.update(list(gradients), rate, number, self.precision)
             for remedy in self.using["project"]:
                 for weight in self.weights:
@@ -69,6 +80,23 @@ class Learner:
         if self.scored is not self.network:
             state |= self.scored.state_dict(prefix="average.", keep_vars=True)
         return state
+
+
+def _column(values: list[Any], device: torch.device) -> Tensor:
+    return torch.tensor(values, dtype=torch.float32, device=device).view(-1, 1, 1)
+
+
+def _merged(seats: list[list[Remedy]], column: Callable[[list[Any]], Tensor]) -> list[Remedy]:
+    """A remedy of each kind in use, whose settings are columns with a value for each seat: 0 where it is off."""
+    merged = []
+    for kind in REMEDIES.values():
+        chosen = [next((remedy for remedy in seat if type(remedy) is kind), None) for seat in seats]
+        if any(chosen):
+            fields: dict[str, Any] = {
+                n: column([getattr(remedy, n, 0) for remedy in chosen]) for n in kind.model_fields
+            }
+            merged.append(kind.model_construct(**fields))
+    return merged
 
 
 def _floats(network: nn.Module) -> list[Tensor]:

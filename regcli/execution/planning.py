@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from regcli.data.dataset import Dataset
 from regcli.execution.task import Job, Task
-from regcli.regularizers.base import WEIGHT_HOOKS
+from regcli.regularizers.base import SHARED_HOOKS
 
 MOST_SEATS = 32
 SMALL = 6e6  # multiplications a batch, up to which a step is mostly overhead
@@ -22,7 +22,8 @@ def stack_key(job: Job, dataset: Dataset) -> Hashable | None:
     sides = [math.prod(known.shape) * (1 + (model.bins or 0)), *[model.width or 1] * (model.depth or 0), known.outputs]
     if sum(a * b for a, b in zip(sides, sides[1:])) * min(train.batch_size, examples) > SMALL:  # noqa: RUF007
         return None
-    shared = tuple(remedy for hook in WEIGHT_HOOKS for remedy in config.using(hook))  # these act on the whole stack
+    shared = tuple(remedy for hook in SHARED_HOOKS for remedy in config.using(hook))
+    train = train.model_copy(update={"learning_rate": None})  # each seat has its own
     # Folds may differ in their last batch. (One example left over joins the batch before it.)
     batches = ("folds", (examples - 2) // train.batch_size) if config.data.folds and train.batch_size > 1 else examples
     return model, train, shared, config.regularizers.model_dump()["batch_norm"], known.shape, known.outputs, batches

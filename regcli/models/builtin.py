@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import torch
 from torch import nn
 
-from regcli.models.layers import Dropout, FlattenPixels, GlobalPool, Head, Powers, Ramps, Residual
+from regcli.models.layers import Dropout, FlattenPixels, GlobalPool, Head, Powers, Ramps, Residual, TrimmedConv
 from regcli.models.pooling import MaxPool
 from regcli.regularizers.base import Slots
 from regcli.seeds import Draws
@@ -28,9 +28,11 @@ class Plan:
     def dropout(self, place: int) -> Dropout:
         return Dropout(self.slots.dropout, self.draws, f"dropout {place}")
 
-    def convolution(self, inputs: int, outputs: int, size: int = 3, stride: int = 1) -> nn.Conv2d:
+    def convolution(
+        self, inputs: int, outputs: int, size: int = 3, stride: int = 1, kind: type[nn.Conv2d] = nn.Conv2d
+    ) -> nn.Conv2d:
         # Batch norm subtracts any bias again, and has its own.
-        return nn.Conv2d(inputs, outputs, size, stride, (size - stride + 1) // 2, bias=not self.slots.batch_norm)
+        return kind(inputs, outputs, size, stride, (size - stride + 1) // 2, bias=not self.slots.batch_norm)
 
     def norm(self, channels: int, kind: type[nn.Module] = nn.BatchNorm2d) -> Layers:
         if self.slots.batch_norm:
@@ -58,7 +60,8 @@ def cnn(plan: Plan) -> Layers:
     for block in range(plan.depth):
         pools = min(height, width) >= 4
         wider = plan.width if block == 0 else 2 * channels if pools else channels
-        yield plan.convolution(channels, wider)
+        trims = pools and block and any(side % 2 and side < 16 for side in (height, width))
+        yield plan.convolution(channels, wider, kind=TrimmedConv if trims else nn.Conv2d)
         if pools:
             yield MaxPool()
             height, width = height // 2, width // 2

@@ -3,6 +3,7 @@
 import math
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from regcli.seeds import Draws
@@ -27,6 +28,16 @@ class Dropout(nn.Module):
 
     def fill(self, words: Tensor) -> Tensor:
         return words.random_(-(2**63), None, generator=self.draws.generator(self.purpose))
+
+
+class TrimmedConv(nn.Conv2d):
+    """A 3x3 convolution before 2x2 pooling, which leaves out the last of an odd number of rows or columns.
+
+    Pooling would drop them anyway, and at 7x7 they are a quarter of the work.
+    """
+
+    def forward(self, x: Tensor) -> Tensor:
+        return F.conv2d(F.pad(x, (1, 1 - x.shape[3] % 2, 1, 1 - x.shape[2] % 2)), self.weight, self.bias)
 
 
 class Head(nn.Linear):

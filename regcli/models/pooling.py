@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-PAYS_FROM = {torch.bfloat16: 1 << 20, torch.float32: 1 << 22}  # values in a batch
+PAYS_FROM = {torch.bfloat16: 1 << 17, torch.float32: 1 << 19}  # values in a batch
 
 
 class MaxPool(nn.MaxPool2d):
@@ -34,20 +34,25 @@ class _Pairwise(torch.autograd.Function):
         for halves in (_rows, _columns):
             first, second = halves(pixels)
             pixels = torch.maximum(first, second)
-            winners.append(torch.ge(first, second, out=torch.empty_like(pixels)))
+            winners.append(torch.eq(_bits(first), _bits(pixels), out=torch.empty_like(_bits(pixels))))
         context.save_for_backward(*winners)
         return pixels.permute(0, 3, 1, 2).detach()  # a view could not be changed in place by the ReLU after it
 
     @staticmethod
     def backward(context: Any, *gradients: Tensor) -> Tensor:
         top_won, left_won = context.saved_tensors
-        gradient, shape = gradients[0].permute(0, 2, 3, 1), context.shape
+        gradient, shape = _bits(gradients[0].permute(0, 2, 3, 1)), context.shape
         whole = gradient.new_zeros(shape) if shape[1] % 2 or shape[2] % 2 else gradient.new_empty(shape)
         for halves, first_won, wider in ((_columns, left_won, torch.empty_like(top_won)), (_rows, top_won, whole)):
             first, second = halves(wider)
             torch.sub(gradient, torch.mul(gradient, first_won, out=first), out=second)
             gradient = wider
-        return whole.permute(0, 3, 1, 2)
+        return whole.view(gradients[0].dtype).permute(0, 3, 1, 2)
+
+
+def _bits(values: Tensor) -> Tensor:
+    """Choosing between a value and zero works on its bits as well, which spares bfloat16 two conversions."""
+    return values.view(torch.int16 if values.itemsize == 2 else torch.int32)
 
 
 def _rows(pixels: Tensor) -> tuple[Tensor, Tensor]:

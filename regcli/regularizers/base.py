@@ -15,8 +15,11 @@ if TYPE_CHECKING:
     from regcli.seeds import Draws
 
 OFF = ("false", "off", "no", "none")
-WEIGHT_HOOKS = ("penalty", "shrink", "project", "averaging")  # those that the step calls
 ON = ("true", "on", "yes")
+# The hooks that the step calls. The runs of a stack must agree in the shared ones. In the seated ones, every setting
+# and the rate may be a (seats, 1, 1) tensor, so these hold only arithmetic, which does nothing at a strength of 0.
+SHARED_HOOKS = ("project", "averaging")
+SEATED_HOOKS = ("penalty", "shrink")
 
 
 @dataclass(frozen=True)
