@@ -158,6 +158,8 @@ def test_a_run_folder_never_runs_code():
 
     Path("net.py").write_text(NETWORK.replace("9", "8"))
     assert train(DIGITS, overrides).path != result.path
+    with pytest.raises(UserError, match="2 different settings"):  # the config is the same, but the network is not
+        regcli.load("runs", model="net.py:net")
     with pytest.raises(UserError, match="cannot apply"):
         train(DIGITS, overrides | {"regularizers": {"batch_norm": True}})
     Path("net.py").write_text(NETWORK.replace("outputs))", "oops))"))

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -61,10 +61,15 @@ def compare(found: Found, margin: float | None = None, show_test: bool = False) 
     )
 
 
+def setting_of(result: Result) -> Hashable:
+    """Equal for runs that are replicates of one another."""
+    return repr(sorted(_settings(result).items())), result.data_id, result.split_id, result.code_id
+
+
 def _entries(results: Iterable[Result], problems: list[str]) -> list[_Entry]:
     grouped: dict[object, list[Result]] = defaultdict(list)
     for result in results:
-        grouped[repr(sorted(_settings(result).items())), result.data_id, result.split_id, result.code_id].append(result)
+        grouped[setting_of(result)].append(result)
     arms = [Arm(some, problems=problems) for some in grouped.values()]
     return [_Entry(arm.results[0].name, arm, _settings(arm.results[0])) for arm in arms if arm.results]
 

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from regcli.analysis.comparison import setting_of
 from regcli.config.load import validated
 from regcli.config.schema import Config
 from regcli.engine.batches import Inputs
@@ -17,7 +18,7 @@ from regcli.errors import SettingError, UserError
 from regcli.models.build import build_network
 from regcli.seeds import Draws
 from regcli.store.finding import find
-from regcli.store.folder import RunFolder, damaged, deciding_settings
+from regcli.store.folder import RunFolder, damaged
 from regcli.store.records import Preprocessing, Result
 
 
@@ -118,7 +119,7 @@ def _chosen_runs(paths: Sequence[Path]) -> list[Result]:
         done = [result for result in found.results if result.status == "done"]
         if not done:
             raise UserError(f"{path} diverged, so it has no model to use.")
-        kinds = {(repr(deciding_settings(r.config) | {"seed": 0, "data.fold": 0}), r.data_id) for r in done}
+        kinds = set(map(setting_of, done))
         if len(kinds) > 1:
             raise UserError(
                 f"{path} holds runs of {len(kinds)} different settings. Name the one to use; "
