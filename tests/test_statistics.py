@@ -73,7 +73,7 @@ def test_false_alarms_with_best_epoch_selection(seeds):
         for _ in range(seeds):
             selection = Selection(Scorer(), "accuracy", y, groups)
             for epoch in (outputs(hardness) for _ in range(12)):
-                selection.offer(epoch, Scorer().scores(("accuracy", "loss"), epoch, y))
+                selection.offer(epoch, selection.scores(("accuracy", "loss"), epoch))
             for name, some in (selection.arrays | {"last": outputs(hardness)}).items():
                 kept.get(name, []).append(some)
         right = {name: np.array([Scorer().terms("accuracy", some, y) for some in all_]) for name, all_ in kept.items()}

@@ -7,7 +7,7 @@ first-order influence on it. So their spread gives the sampling noise of any met
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,6 +15,7 @@ import numpy as np
 from regcli.store.records import Scores
 
 LOWER_IS_BETTER = ("loss", "rmse", "mae", "distance")
+PLAIN_MEANS = ("loss", "accuracy", "mae", "distance")  # an example's term does not depend on the others
 
 
 def direction(metric: str) -> int:
@@ -33,8 +34,10 @@ def formatted(metric: str, value: float, signed: bool = False) -> str:
 
 
 def log_probabilities(logits: np.ndarray) -> np.ndarray:
-    shifted = logits.astype(np.float64) - logits.max(1, keepdims=True)
-    return shifted - np.log(np.exp(shifted).sum(1, keepdims=True))
+    values = logits.astype(np.float64, order="F")  # NumPy is many times slower along short rows
+    values -= values.max(1, keepdims=True)
+    values -= np.log(np.exp(values).sum(1, keepdims=True))
+    return values
 
 
 @dataclass(frozen=True)
@@ -45,11 +48,24 @@ class Scorer:
     absolute: bool = False  # whether the regression loss is |ŷ−y|
 
     def scores(self, metrics: Iterable[str], outputs: np.ndarray, y: np.ndarray) -> Scores:
-        return {metric: self.score(metric, outputs, y) for metric in metrics} if len(y) else {}
+        return self.with_parts(metrics, outputs, y, ())[0]
 
     def score(self, metric: str, outputs: np.ndarray, y: np.ndarray) -> float:
-        # Rounded, so that equal scores tie exactly whatever the order of summation.
-        return float(f"{self.terms(metric, outputs, y).mean():.12g}")
+        return _mean(self.terms(metric, outputs, y))
+
+    def with_parts(
+        self, metrics: Iterable[str], outputs: np.ndarray, y: np.ndarray, parts: Sequence[np.ndarray]
+    ) -> list[Scores]:
+        """The scores of all the examples, and then those of each part of them."""
+        found: list[Scores] = [{} for _ in range(1 + len(parts))]
+        for metric in metrics if len(y) else ():
+            terms = self.terms(metric, outputs, y)
+            found[0][metric] = _mean(terms)
+            for scores, part in zip(found[1:], parts):
+                scores[metric] = (
+                    _mean(terms[part]) if metric in PLAIN_MEANS else self.score(metric, outputs[part], y[part])
+                )
+        return found
 
     def terms(self, metric: str, outputs: np.ndarray, y: np.ndarray) -> np.ndarray:
         with np.errstate(all="ignore"):
@@ -70,6 +86,11 @@ class Scorer:
         spread = (((y - y.mean(0, dtype=np.float64)) * self.target_std) ** 2).mean(1)
         unexplained = mse / spread.mean()
         return 1 - unexplained - (squared - unexplained * spread) / spread.mean()
+
+
+def _mean(terms: np.ndarray) -> float:
+    # Rounded, so that equal scores tie exactly whatever the order of summation.
+    return float(f"{terms.sum() / len(terms):.12g}")
 
 
 def _classification(metric: str, logits: np.ndarray, y: np.ndarray) -> np.ndarray:

@@ -1,11 +1,14 @@
 """Choosing the best epoch, and an honest score for having chosen it."""
 
+import math
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from regcli.analysis.metrics import Scorer, direction
 from regcli.seeds import stream
+from regcli.store.records import Scores
 
 
 @dataclass
@@ -30,22 +33,26 @@ class Selection:
         side = (np.argsort(order) % 2 == 0)[unit]
         self._halves = [np.flatnonzero(side), np.flatnonzero(~side)] if len(first) > 1 else []
 
-    def offer(self, outputs: np.ndarray, scores: dict[str, float]) -> bool:
-        """Consider one more epoch, whose validation `scores` are known, and say whether it is the best so far."""
+    def scores(self, metrics: Iterable[str], outputs: np.ndarray) -> list[Scores]:
+        """Of the validation data, and then of each half."""
+        return self.scorer.with_parts(metrics, outputs, self.y, self._halves)
+
+    def offer(self, outputs: np.ndarray, scores: list[Scores]) -> bool:
+        """Consider one more epoch, whose `scores` hold the metric and the loss. Is it the best so far?"""
         if not self.arrays:
             self.arrays = {"merits": np.full((3, 2), -np.inf), "crossed": outputs.copy()}
-        for number, (chooser, other) in enumerate(zip(self._halves, self._halves[::-1]), 1):
-            if self._improves(number, self.scorer.scores({self.metric, "loss"}, outputs[chooser], self.y[chooser])):
+        for chooser, other in enumerate(self._halves[::-1], 1):
+            if self._improves(chooser, scores[chooser]):
                 self.arrays["crossed"][other] = outputs[other]
         if not self._halves:
             self.arrays["crossed"] = outputs.copy()
-        if is_best := not scores or self._improves(0, scores):  # with no validation data, the last epoch is kept
+        if is_best := not scores[0] or self._improves(0, scores[0]):  # with no validation data, the last epoch is kept
             self.arrays["best"] = outputs
         return is_best
 
-    def _improves(self, chooser: int, scores: dict[str, float]) -> bool:
+    def _improves(self, chooser: int, scores: Scores) -> bool:
         score = direction(self.metric) * scores[self.metric]
-        merit = (score if np.isfinite(score) else -np.inf, -scores["loss"])  # ties go to the lower loss
-        if improves := merit > tuple(self.arrays["merits"][chooser]):
+        merit = (score if math.isfinite(score) else -math.inf, -scores["loss"])  # ties go to the lower loss
+        if improves := merit > tuple(self.arrays["merits"][chooser].tolist()):
             self.arrays["merits"][chooser] = merit
         return bool(improves)

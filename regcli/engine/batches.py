@@ -8,7 +8,6 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from regcli.config.schema import Config
@@ -78,7 +77,8 @@ class Feed:
         rows = self.split.rows[places]
         if self._on_device is not None:
             return self._on_device[torch.from_numpy(rows).to(self.device, non_blocking=True)]
-        some = torch.from_numpy(self.split.x[rows])
+        x = self.split.x
+        some = torch.from_numpy(x.take(rows, 0) if x.flags.c_contiguous else x[rows])  # `take` would copy it all
         return (
             some.pin_memory().to(self.device, non_blocking=True) if self.device.type == "cuda" else some.to(self.device)
         )
@@ -116,7 +116,9 @@ class Feed:
 
     def targets(self, values: np.ndarray) -> Tensor:
         y = torch.from_numpy(values).to(self.device, non_blocking=True)
-        return F.one_hot(y, self.inputs.known.outputs).float() if self.inputs.known.classes else y
+        if not self.inputs.known.classes:
+            return y
+        return torch.zeros(len(y), self.inputs.known.outputs, device=self.device).scatter_(1, y[:, None], 1)
 
     def close(self) -> None:
         pass

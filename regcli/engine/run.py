@@ -90,19 +90,20 @@ class Run:
                 outputs[number * length : (number + 1) * length] = self.learner.scored(x)
         return outputs.cpu().numpy()
 
+    @torch.no_grad()
     def record_epoch(self, running_loss: float, rate: float) -> None:
         """Score training and validation data by one procedure, and keep the weights if they are the best so far."""
-        self.learner.scored.eval()
+        if self.learner.scored.training:  # a stack's members never leave evaluation mode
+            self.learner.scored.eval()
         train_outputs, val_outputs = self.outputs(self.train_sample), self.outputs(self.val)
         train = self.scorer.scores(self.curve_metrics, train_outputs, self.train_sample.split.y)
-        val = self.scorer.scores(self.curve_metrics, val_outputs, self.val.split.y)
+        val, *halves = self.selection.scores(self.curve_metrics, val_outputs)
         row: Epoch = {"epoch": len(self.history) + 1}
         for metric in self.curve_metrics:
             row |= {f"train_{metric}": train[metric]} | ({f"val_{metric}": val[metric]} if val else {})
-        with torch.no_grad():
-            weight_norm = math.hypot(*torch.stack(torch._foreach_norm(self.learner.weights)).tolist())
+        weight_norm = math.hypot(*torch.stack(torch._foreach_norm(self.learner.weights)).tolist())
         self.history.append(row | {"running_loss": running_loss, "learning_rate": rate, "weight_norm": weight_norm})
-        if not self.diverged and self.selection.offer(val_outputs, val):
+        if not self.diverged and self.selection.offer(val_outputs, [val, *halves]):
             self.selection.arrays["best_train"] = train_outputs
             self.best_epoch, self.best_weights = len(self.history), checkpoint.packed(self.scored_tensors)
         self.selection.arrays |= {"last": val_outputs, "last_train": train_outputs}

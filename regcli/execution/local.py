@@ -63,9 +63,13 @@ class InProcess:
 
 
 class Workers:
-    """Each worker imports torch once, keeps its data loaded, and has its share of the cores or one GPU."""
+    """Each worker imports torch once, and has its share of the cores or one GPU.
 
-    def __init__(self, width: int, device_names: list[str]) -> None:
+    A table comes with its task, since reading it is far slower than passing it on. Workers open other data themselves.
+    """
+
+    def __init__(self, load: Callable[[Data], Dataset], width: int, device_names: list[str]) -> None:
+        self.load = load
         self.width, self.threads = width, max(1, cores() // width)
         self.devices = [device_names[n % len(device_names)] for n in range(width)]
         self.processes: dict[int, subprocess.Popen[bytes]] = {}
@@ -75,10 +79,13 @@ class Workers:
         waiting, deaths = deque(tasks), Counter[object]()
         busy: dict[int, Task] = {}
         while waiting or busy:
-            for slot in range(self.width):
-                if waiting and slot not in busy:
-                    busy[slot] = waiting.popleft()
-                    self._send(slot, busy[slot])
+            idle = [slot for slot in range(self.width) if slot not in busy][: len(waiting)]
+            for slot in idle:  # all of them first, because sending waits for the worker to read
+                if slot not in self.processes:
+                    self._start(slot)
+            for slot in idle:
+                busy[slot] = waiting.popleft()
+                self._send(slot, busy[slot])
             slot, message = self.inbox.get()
             if isinstance(message, Update):
                 report(message)
@@ -98,21 +105,23 @@ class Workers:
                             ),
                         )
 
+    def _start(self, slot: int) -> None:
+        threads = str(self.threads)
+        process = self.processes[slot] = subprocess.Popen(
+            [sys.executable, "-P", "-m", "regcli.execution.worker", self.devices[slot], threads],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            env=os.environ | {"OMP_NUM_THREADS": threads, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
+            start_new_session=True,  # Ctrl-C reaches this process only, which then ends the workers
+        )
+        threading.Thread(target=self._listen, args=(slot, process), daemon=True).start()
+
     def _send(self, slot: int, task: Task) -> None:
-        if slot not in self.processes:
-            threads = str(self.threads)
-            process = self.processes[slot] = subprocess.Popen(
-                [sys.executable, "-P", "-m", "regcli.execution.worker", self.devices[slot], threads],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                env=os.environ | {"OMP_NUM_THREADS": threads, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
-                start_new_session=True,  # Ctrl-C reaches this process only, which then ends the workers
-            )
-            threading.Thread(target=self._listen, args=(slot, process), daemon=True).start()
+        tables = {data: self.load(data) for job in task if (data := job.config.data).source == "table"}
         pipe = self.processes[slot].stdin
         assert pipe
         with suppress(BrokenPipeError):  # the listener reports the death
-            pickle.dump(task, pipe)
+            pickle.dump((task, tables), pipe, pickle.HIGHEST_PROTOCOL)
             pipe.flush()
 
     def _listen(self, slot: int, process: subprocess.Popen[bytes]) -> None:

@@ -155,6 +155,6 @@ class Runner:
         width = width if more else min(width, runs)
         if width not in self._executors:
             self._executors[width] = (
-                local.Workers(width, devices) if width > 1 else local.InProcess(self.load, devices[0])
+                local.Workers(self.load, width, devices) if width > 1 else local.InProcess(self.load, devices[0])
             )
         return self._executors[width]

@@ -7,6 +7,8 @@ import queue
 import sys
 import threading
 
+from regcli.config.schema import Data
+from regcli.data.dataset import Dataset
 from regcli.data.loading import loader
 from regcli.execution.task import Task, execute, portable
 
@@ -14,7 +16,7 @@ from regcli.execution.task import Task, execute, portable
 def serve(device: str, threads: int) -> None:
     requests, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # what a user's network prints must not reach the pipe
-    tasks: queue.SimpleQueue[Task] = queue.SimpleQueue()
+    tasks: queue.SimpleQueue[tuple[Task, dict[Data, Dataset]]] = queue.SimpleQueue()
 
     def listen() -> None:
         try:
@@ -32,9 +34,13 @@ def serve(device: str, threads: int) -> None:
 
     threading.Thread(target=listen, daemon=True).start()
     load = loader()
+
+    def work(task: Task, sent: dict[Data, Dataset]) -> None:
+        execute(task, lambda data: sent.get(data) or load(data), device, threads, answer)
+
     while True:
         try:
-            execute(tasks.get(), load, device, threads, answer)
+            work(*tasks.get())
         except Exception as error:
             answer(portable(error))
         else:
