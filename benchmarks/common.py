@@ -1,10 +1,13 @@
 """What the benchmarks share: the real data, and a way to print a table."""
 
+import gzip
 import os
 import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 FASHION = os.environ.get("REGCLI_FASHION_MNIST", "/usr/share/datasets/fashion-mnist")
 TABLES = {
@@ -25,6 +28,24 @@ def real_data() -> Path:
 def table(name: str) -> dict[str, Any]:
     file, target, task = TABLES[name]
     return {"source": "table", "path": str(real_data() / "tables" / file), "target": target, "task": task}
+
+
+def fashion_examples() -> tuple[np.ndarray, np.ndarray]:
+    """The training pictures and labels, read without regcli so that the peers do not wait for it."""
+
+    def read(kind: str, header: int) -> np.ndarray:
+        return np.frombuffer(gzip.decompress(Path(FASHION, f"train-{kind}-ubyte.gz").read_bytes()), np.uint8)[header:]
+
+    return read("images-idx3", 16).reshape(-1, 28, 28), read("labels-idx1", 8)
+
+
+def write_fashion_pngs(root: Path, sizes: dict[str, int]) -> None:
+    from PIL import Image
+
+    splits = [split for split, size in sizes.items() for _ in range(size)]
+    for number, (split, picture, label) in enumerate(zip(splits, *fashion_examples())):
+        (folder := root / split / f"class{label}").mkdir(parents=True, exist_ok=True)
+        Image.fromarray(picture).save(folder / f"{number}.png")
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -5,20 +5,18 @@ the data on the device and augments batches with kornia, with channels-last and 
 progress bars are off in both. It prints JSON.
 """
 
-import gzip
 import json
 import logging
 import sys
 import time
 import warnings
 from multiprocessing import get_context
-from pathlib import Path
 
 import lightning
 import numpy as np
 import torch
 import torch.nn.functional as F
-from common import FASHION, real_data
+from common import fashion_examples, real_data
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
@@ -145,18 +143,9 @@ def fitted(model: Classifier, train: object, val: object, epochs: int, examples:
 
 
 def fashion() -> dict[str, float]:
-    def read(kind: str, header: int) -> torch.Tensor:
-        return torch.tensor(
-            np.frombuffer(
-                gzip.decompress(Path(FASHION, f"train-{kind}-ubyte.gz").read_bytes()), np.uint8, offset=header
-            )
-        )
-
     count, held = int(OPTIONS["examples"]), 1800
-    x, y = (
-        read("images-idx3", 16).view(-1, 1, 28, 28)[: count + held] / 255,
-        read("labels-idx1", 8)[: count + held].long(),
-    )
+    x, y = (torch.tensor(some[: count + held]) for some in fashion_examples())
+    x, y = x[:, None] / 255, y.long()
     network = cnn(1, 28, 10) if JOB == "cnn" else mlp(784, 256, 10, 0.3)
     if STYLE == "best":
         import kornia.augmentation as K

@@ -99,7 +99,9 @@ def race(
         )
 
     def chosen(name: str) -> str:
-        return "".join(f" `{word}`" for word in entrants[name][0] if word.startswith(("workers=", "precision=")))
+        return "".join(
+            f" `{word}`" for word in entrants[name][0] if word.startswith(("workers=", "precision=", "mode="))
+        )
 
     return [
         [

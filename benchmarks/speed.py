@@ -1,14 +1,16 @@
-"""regcli beside Lightning on a CPU: python benchmarks/speed.py [REPEATS] [JOB...]
+"""regcli beside Lightning and Ludwig on a CPU: python benchmarks/speed.py [REPEATS] [JOB...]
 
-The jobs are cnn, mlp, pets, cancer64, cancer256 and start. Run nothing else beside it.
+The jobs are cnn, mlp, pets, pngs, cancer64, cancer256 and start. pngs runs where REGCLI_LUDWIG_PYTHON names a Python
+that has Ludwig. Run nothing else beside it.
 """
 
 import os
 import sys
 import tempfile
 from collections.abc import Iterator
+from pathlib import Path
 
-from common import print_table, real_data, table
+from common import print_table, real_data, table, write_fashion_pngs
 from racing import AUGMENTATION, fashion_config, lightning, measured, race, regcli
 
 PRECISIONS = ("precision=32-true", "precision=bf16-mixed")
@@ -38,6 +40,20 @@ def rows(job: str, repeats: int) -> list[list[str]]:
         }
         peers = {"Lightning with ImageFolder": [lightning("pets", "usual", f"workers={workers}") for workers in (0, 2)]}
         return race("Cats and dogs from JPEG, empty cache", regcli(config), peers, repeats, empty_cache=True)
+    if job == "pngs":
+        if not (python := os.environ.get("REGCLI_LUDWIG_PYTHON")):
+            print("Ludwig is left out, because REGCLI_LUDWIG_PYTHON is not set.", file=sys.stderr)
+            return []
+        write_fashion_pngs(Path("pngs"), {"train": 2400, "val": 600})
+        config = {
+            "data": {"source": "folder", "path": "pngs", "image_size": 28, "test": 0},
+            "train": {"epochs": 10, "batch_size": 128},
+            "regularizers": {"batch_norm": True},
+        }
+        script = str(Path(__file__).with_name("ludwig_peer.py"))
+        offline = ["env", "HF_HUB_OFFLINE=1"]  # importing Ludwig would otherwise ask a model hub for kernels
+        peers = {"Ludwig": [[*offline, python, script, "pngs", f"mode={mode}"] for mode in ("eager", "lazy_cached")]}
+        return race("3,000 small PNGs, empty cache", regcli(config), peers, repeats, empty_cache=True)
     if job.startswith("cancer"):
         runs = job.removeprefix("cancer")
         config = {"data": table("cancer"), "model": {"width": 64}, "train": {"epochs": 50, "batch_size": 32}}
@@ -54,7 +70,7 @@ def rows(job: str, repeats: int) -> list[list[str]]:
 
 def all_rows(repeats: int, jobs: list[str]) -> Iterator[list[str]]:
     measured(regcli(fashion_config("mlp", 128, 1)), False, 0)  # fills the cache of decoded pictures
-    for job in jobs or ("cnn", "mlp", "pets", "cancer64", "cancer256", "start"):
+    for job in jobs or ("cnn", "mlp", "pets", "pngs", "cancer64", "cancer256", "start"):
         yield from rows(job, repeats)
 
 

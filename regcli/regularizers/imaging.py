@@ -7,6 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+CACHED_VALUES = 1 << 18  # a core
+
 
 def affine(
     aspect: float,
@@ -36,10 +38,18 @@ def warp(
     height, width = (side, side) if side else x.shape[2:]
     columns, rows = 2 * _centres(width, x) - 1, 2 * _centres(height, x) - 1
     points = torch.stack([columns.repeat(height), rows.repeat_interleave(width), x.new_ones(height * width)])
-    grid = (maps.flatten(0, 1) @ points).view(len(x), -1, height, width)  # one product; F.affine_grid is slower
-    grid = grid if maps.shape[1] == 2 else grid[:, :2] / grid[:, 2:]
-    grid = grid if bend is None else grid + bend
-    return F.grid_sample(x, grid.permute(0, 2, 3, 1), padding_mode=outside, align_corners=False)
+
+    def warped(some: slice) -> Tensor:
+        grid = (maps[some].flatten(0, 1) @ points).view(-1, maps.shape[1], height, width)  # F.affine_grid is slower
+        grid = grid if maps.shape[1] == 2 else grid[:, :2] / grid[:, 2:]
+        grid = grid if bend is None else grid + bend[some]
+        return F.grid_sample(x[some].contiguous(), grid.permute(0, 2, 3, 1), padding_mode=outside, align_corners=False)
+
+    # Reading pixels out of order takes half as long when they were just copied, and so are in the CPU's cache.
+    step = max(1, CACHED_VALUES // x[0].numel()) * torch.get_num_threads()
+    if x.device.type != "cpu" or len(x) <= 2 * step:
+        return warped(slice(None))
+    return torch.cat([warped(slice(start, start + step)) for start in range(0, len(x), step)])
 
 
 def brightness(x: Tensor, factor: Tensor) -> Tensor:

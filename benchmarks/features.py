@@ -1,0 +1,84 @@
+"""What each model, remedy and augmentation costs in training: python benchmarks/features.py [NAME...]
+
+A cell is the median time of a batch of 64, from stored examples to updated weights, on synthetic inputs. Remedies are
+at their usual strength, and their cells give the time added to the plain network.
+"""
+
+import os
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from statistics import median
+
+import numpy as np
+import torch
+from common import print_table
+
+from regcli import UserError
+from regcli.config import rules
+from regcli.config.load import load
+from regcli.data.loading import loader
+from regcli.engine.device import arithmetic
+from regcli.engine.run import Run
+from regcli.engine.stack import Stack
+from regcli.regularizers import REMEDIES
+from regcli.store.folder import RunFolder
+
+# name -> (examples, shape, the model that remedies are timed on)
+INPUTS = {
+    "30 columns": (4096, (30,), {"name": "mlp"}),
+    "1,000 columns": (2048, (1000,), {"name": "mlp", "width": 1024}),
+    "28 pixels": (640, (28, 28, 1), {"name": "cnn"}),
+    "96 pixels": (64, (96, 96, 3), {"name": "cnn", "width": 16, "depth": 5}),
+}
+MODELS = {name: {"model": {"name": name}} for name in ("mlp", "cnn", "resnet", "polynomial", "resnet18")}
+ADDITIONS = (
+    {name: {"train.optimizer": name} for name in ("sgd", "muon")}
+    | {name: {f"regularizers.{name}": True} for name in REMEDIES if name not in ("early_stopping", "augmentation")}
+    | {name: {f"regularizers.augmentation.{name}": 0.3} for name in REMEDIES["augmentation"].model_fields}
+)
+LOAD = loader()
+
+
+def milliseconds(inputs: str, overrides: dict) -> float | None:
+    """None where the setting does not apply to these inputs."""
+    data = {"source": "arrays", "path": f"{inputs}.npz", "val": 0, "test": 0}
+    try:
+        config = load({"data": data, "model": INPUTS[inputs][2], "train": {"batch_size": 64}}, overrides)[0]
+        dataset = LOAD(config.data)
+        rules.check(config, dataset.situation(config))
+    except UserError:
+        return None
+    run = Run(config, dataset, RunFolder(Path("unused")), torch.device("cpu"), torch.get_num_threads())
+    with arithmetic(run.environment.threads):
+        stack, times = Stack([run]), []
+        for epoch in range(6):
+            started = time.perf_counter()
+            list(stack.epoch([run], epoch))
+            times.append(time.perf_counter() - started)
+    return 1000 * median(times[1:]) / len(run.batches)
+
+
+def rows(names: list[str]) -> Iterator[list[str]]:
+    plain = {inputs: milliseconds(inputs, {}) for inputs in INPUTS}
+    yield ["the plain network", *(f"{time:.2f}" for time in plain.values())]
+    for name in names or [*MODELS, *ADDITIONS]:
+        times = {inputs: milliseconds(inputs, (MODELS | ADDITIONS)[name]) for inputs in INPUTS}
+        cells = [
+            "" if time is None else f"{time:.2f}" if name in MODELS else f"{time / plain[inputs] - 1:+.0%}"
+            for inputs, time in times.items()
+        ]
+        if any(cells):
+            yield [name, *cells]
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        os.chdir(folder)
+        random = np.random.default_rng(0)
+        for name, (count, shape, _) in INPUTS.items():
+            x = random.integers(0, 256, (count, *shape), np.uint8)
+            np.savez(f"{name}.npz", x=x if len(shape) > 1 else x / 255, y=np.arange(count) % 4)
+        print_table(["ms a batch", *INPUTS], rows(sys.argv[1:]))
