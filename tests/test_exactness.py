@@ -20,7 +20,7 @@ from regcli.config.load import load
 from regcli.engine.optimizers import scheduled
 from regcli.engine.step import Learner
 from regcli.models.build import build_network, weights_of
-from regcli.models.layers import Dropout
+from regcli.models.layers import Dropout, TrimmedConv
 from regcli.models.pooling import _Pairwise
 from regcli.regularizers import REMEDIES
 from regcli.seeds import Draws, stream
@@ -231,9 +231,17 @@ def test_a_model_too_large_for_memory_is_refused():
         train(DIGITS, {"model.width": 1_000_000})
 
 
+@pytest.mark.parametrize("side", [(7, 7), (5, 6), (4, 9)])
+def test_trimming_a_convolution_changes_nothing_after_pooling(side):
+    ours, x = TrimmedConv(4, 6, 3, padding=1), torch.randn(3, 4, *side)
+    torch.testing.assert_close(F.max_pool2d(ours(x), 2), F.max_pool2d(nn.Conv2d.forward(ours, x), 2))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 @pytest.mark.parametrize("side", [(6, 8), (7, 5)])
-def test_pairwise_pooling_equals_torchs(side):
-    x = torch.randn(3, 4, *side).contiguous(memory_format=torch.channels_last).requires_grad_()
+def test_pairwise_pooling_equals_torchs(side, dtype):
+    x = torch.randperm(256)[:192].sub(128).repeat(3)[: 12 * side[0] * side[1]].view(3, 4, *side)  # no ties
+    x = x.to(dtype, memory_format=torch.channels_last).requires_grad_()
     ours, theirs = _Pairwise.apply(x).relu_(), F.max_pool2d(x, 2).relu()
     gradient = torch.randn_like(theirs)
     assert torch.equal(ours, theirs)

@@ -1,6 +1,6 @@
 """Update rules and the learning-rate schedule.
 
-These call torch's fused kernels through its functional interface. The `torch.optim` classes would add over a second
+These call torch's fused kernels as functions. The `torch.optim` classes would add over a second
 of imports to every run and more overhead to every step. No rule decays weights: that is a remedy.
 """
 
@@ -8,7 +8,6 @@ import math
 
 import torch
 from torch import Tensor
-from torch.optim.adam import adam
 from torch.optim.sgd import sgd
 
 from regcli.config.schema import Train
@@ -36,8 +35,7 @@ class Optimizer:
         keeps_momentum = train.optimizer != "sgd" or train.momentum
         self.momenta = [torch.zeros_like(p) for p in parameters] if keeps_momentum else []
         self.variances = [torch.zeros_like(parameters[n]) for n in self.by_adam]
-        self._clock = torch.zeros(len(self.by_adam), device=parameters[0].device)
-        self._steps = list(self._clock)
+        self._clock = torch.zeros((), device=parameters[0].device)
         self._moves = [torch.zeros_like(p) for p in parameters] if stacked else []
 
     def state(self) -> dict[str, Tensor]:
@@ -64,12 +62,13 @@ class Optimizer:
             sgd(moved, gradients, list(self.momenta), fused=True, lr=rate, momentum=self.train.momentum,
                 weight_decay=0, dampening=0, nesterov=False, maximize=False)  # fmt: skip
             return
-        self._clock.fill_(step)
+        self._clock.fill_(step + 1)
         parameters, adam_gradients, momenta = (
             [some[n] for n in self.by_adam] for some in (moved, gradients, self.momenta)
         )
-        adam(parameters, adam_gradients, momenta, self.variances, [], self._steps, fused=True, lr=rate,
-             beta1=0.9, beta2=0.999, eps=1e-8, weight_decay=0, amsgrad=False, maximize=False)  # fmt: skip
+        torch._fused_adam_(parameters, adam_gradients, momenta, self.variances, [], [self._clock] * len(parameters),
+                           lr=rate, beta1=0.9, beta2=0.999, eps=1e-8, weight_decay=0, amsgrad=False,
+                           maximize=False)  # fmt: skip
         for n in self.by_muon:
             self._muon(moved[n], gradients[n], self.momenta[n], rate, precision)
 
