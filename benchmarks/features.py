@@ -1,7 +1,7 @@
 """What each model, remedy and augmentation costs in training: python benchmarks/features.py [NAME...]
 
-A cell is the median time of a batch of 64, from stored examples to updated weights, on synthetic inputs. Remedies are
-at their usual strength, and their cells give the time added to the plain network.
+A cell is the median time of a batch of 64, on synthetic inputs. For a model it runs from stored examples to updated
+weights. Remedies are at their usual strength, and their cells give what they add to the plain network's time.
 """
 
 import os
@@ -33,16 +33,19 @@ INPUTS = {
     "28 pixels": (640, (28, 28, 1), {"name": "cnn"}),
     "96 pixels": (64, (96, 96, 3), {"name": "cnn", "width": 16, "depth": 5}),
 }
-MODELS = {name: {"model": {"name": name}} for name in ("mlp", "cnn", "resnet", "polynomial", "resnet18")}
+MODELS = {"plain": {}} | {
+    name: {"model": {"name": name}} for name in ("mlp", "cnn", "resnet", "polynomial", "resnet18")
+}
 ADDITIONS = (
     {name: {"train.optimizer": name} for name in ("sgd", "muon")}
     | {name: {f"regularizers.{name}": True} for name in REMEDIES if name not in ("early_stopping", "augmentation")}
     | {name: {f"regularizers.augmentation.{name}": 0.3} for name in REMEDIES["augmentation"].model_fields}
 )
+ON_DATA = ("label_smoothing", "mixup", "cutmix", *REMEDIES["augmentation"].model_fields)
 LOAD = loader()
 
 
-def milliseconds(inputs: str, overrides: dict) -> float | None:
+def milliseconds(inputs: str, overrides: dict, trains: bool = True) -> float | None:
     """None where the setting does not apply to these inputs."""
     data = {"source": "arrays", "path": f"{inputs}.npz", "val": 0, "test": 0}
     try:
@@ -56,21 +59,21 @@ def milliseconds(inputs: str, overrides: dict) -> float | None:
         stack, times = Stack([run]), []
         for epoch in range(6):
             started = time.perf_counter()
-            list(stack.epoch([run], epoch))
+            list(stack.epoch([run], epoch) if trains else run.train.epoch(config, run.draws))
             times.append(time.perf_counter() - started)
     return 1000 * median(times[1:]) / len(run.batches)
 
 
 def rows(names: list[str]) -> Iterator[list[str]]:
-    plain = {inputs: milliseconds(inputs, {}) for inputs in INPUTS}
-    yield ["the plain network", *(f"{time:.2f}" for time in plain.values())]
+    def cell(name: str, inputs: str) -> str:
+        if name in MODELS:
+            return "" if (taken := milliseconds(inputs, MODELS[name])) is None else f"{taken:.2f}"
+        trains = name not in ON_DATA  # the step's own noise would hide these
+        taken = milliseconds(inputs, ADDITIONS[name], trains)
+        return "" if taken is None else f"{taken - milliseconds(inputs, {}, trains):+.2f}"
+
     for name in names or [*MODELS, *ADDITIONS]:
-        times = {inputs: milliseconds(inputs, (MODELS | ADDITIONS)[name]) for inputs in INPUTS}
-        cells = [
-            "" if time is None else f"{time:.2f}" if name in MODELS else f"{time / plain[inputs] - 1:+.0%}"
-            for inputs, time in times.items()
-        ]
-        if any(cells):
+        if any(cells := [cell(name, inputs) for inputs in INPUTS]):
             yield [name, *cells]
 
 

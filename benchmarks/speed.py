@@ -1,7 +1,6 @@
 """regcli beside Lightning and Ludwig on a CPU: python benchmarks/speed.py [REPEATS] [JOB...]
 
-The jobs are cnn, mlp, pets, pngs, cancer64, cancer256 and start. pngs runs where REGCLI_LUDWIG_PYTHON names a Python
-that has Ludwig. Run nothing else beside it.
+JOBS lists the jobs. pngs runs where REGCLI_LUDWIG_PYTHON names a Python that has Ludwig. Run nothing else beside it.
 """
 
 import os
@@ -14,23 +13,25 @@ from common import print_table, real_data, table, write_fashion_pngs
 from racing import AUGMENTATION, fashion_config, lightning, measured, race, regcli
 
 PRECISIONS = ("precision=32-true", "precision=bf16-mixed")
+JOBS = ("cnn", "mlp", "cnn-avx2", "mlp-avx2", "pets", "pngs", "cancer64", "cancer256", "start")
+# Holds torch's libraries to the instructions of a CPU without bfloat16.
+AVX2 = ["env", "ONEDNN_MAX_CPU_ISA=AVX2", "ATEN_CPU_CAPABILITY=avx2", "MKL_ENABLE_INSTRUCTIONS=AVX2"]
 
 
 def rows(job: str, repeats: int) -> list[list[str]]:
-    if job in ("cnn", "mlp"):
-        examples, epochs = (12_800, 2) if job == "cnn" else (25_600, 2)
+    if job.startswith(("cnn", "mlp")):
+        model, held_back = job[:3], job.endswith("-avx2")
+        examples, epochs = (12_800, 2) if model == "cnn" else (25_600, 2)
         size = (f"examples={examples}", f"epochs={epochs}")
+        ours = regcli(fashion_config(model, examples, epochs))
+        best = [lightning(model, "best", precision, *size) for precision in PRECISIONS]
         peers = {
-            "Lightning at its best": [lightning(job, "best", precision, *size) for precision in PRECISIONS],
-            "Lightning as usual": [lightning(job, "usual", f"workers={workers}", *size) for workers in (0, 2)],
+            "Lightning at its best": best,
+            "Lightning as usual": [lightning(model, "usual", f"workers={workers}", *size) for workers in (0, 2)],
         }
-        return race(
-            f"Fashion-MNIST, {job}",
-            regcli(fashion_config(job, examples, epochs)),
-            peers,
-            repeats,
-            "examples_per_second",
-        )
+        if held_back:
+            ours, peers = AVX2 + ours, {"Lightning at its best": [AVX2 + best[0]]}
+        return race(f"Fashion-MNIST, {job}", ours, peers, repeats, "examples_per_second")
     if job == "pets":
         data = {"source": "folder", "path": str(real_data() / "cats_and_dogs"), "image_size": 96, "test": 0}
         config = {
@@ -70,7 +71,7 @@ def rows(job: str, repeats: int) -> list[list[str]]:
 
 def all_rows(repeats: int, jobs: list[str]) -> Iterator[list[str]]:
     measured(regcli(fashion_config("mlp", 128, 1)), False, 0)  # fills the cache of decoded pictures
-    for job in jobs or ("cnn", "mlp", "pets", "pngs", "cancer64", "cancer256", "start"):
+    for job in jobs or JOBS:
         yield from rows(job, repeats)
 
 

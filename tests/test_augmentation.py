@@ -35,6 +35,22 @@ def test_shift():
     close(warped(shift=(0.1, -0.125)), ndimage.shift(X, (0, 0, -2.5, 2.8), order=1, mode="nearest"))
 
 
+def test_a_shift_by_itself_keeps_pictures_sharp_unless_it_is_under_a_pixel():
+    dot = torch.zeros(200, 1, 20, 28)
+    dot[:, :, 10, 14] = 1
+    brightest, places = Augmentation(shift=0.1).augment(dot, Draws(0)).flatten(1).max(1)
+    close(brightest, torch.ones(200))
+    assert (set((places // 28).tolist()), set((places % 28).tolist())) == (set(range(8, 13)), set(range(11, 18)))
+    assert not torch.allclose(Augmentation(shift=0.01).augment(dot, Draws(0)), dot, atol=0.01)
+
+
+def test_a_large_batch_is_warped_as_its_pictures_are_one_by_one():
+    x = torch.rand(25 * torch.get_num_threads(), 3, 96, 96)
+    maps, bend = torch.randn(len(x), 2, 3), 0.1 * torch.randn(len(x), 2, 96, 96)
+    each = [imaging.warp(*one[:2], bend=one[2]) for one in zip(x.split(1), maps.split(1), bend.split(1))]
+    close(imaging.warp(x, maps, bend=bend), torch.cat(each), 1e-3)
+
+
 def test_zoom_and_all_the_geometry_in_one_warp():
     close(warped(zoom=1.3), TF.affine(X, 0, [0, 0], 1.3, [0, 0], TF.InterpolationMode.BILINEAR))
     theirs = TF.affine(TF.horizontal_flip(X), -10, [1.4, 1], 1.6, [0, 0], TF.InterpolationMode.BILINEAR)

@@ -30,7 +30,12 @@ class Augmentation(Remedy):
     flip: float = Field(0.0, ge=0, le=1, description="The probability of mirroring left and right.")
     vertical_flip: float = Field(0.0, ge=0, le=1, description="The probability of mirroring top and bottom.")
     rotate: float = Field(0.0, ge=0, le=180, description="Turn by up to ± this many degrees.")
-    shift: float = Field(0.0, ge=0, le=1, description="Move by up to ± this share of each side.")
+    shift: float = Field(
+        0.0,
+        ge=0,
+        le=1,
+        description="Move by up to ± this share of each side; by whole pixels unless rotate, zoom or crop is on.",
+    )
     zoom: float = Field(0.0, ge=0, lt=1, description="Scale by 1 ± this.")
     crop: float = Field(0.0, ge=0, lt=1, description="Cut away up to this share of each side, and stretch the rest.")
     brightness: float = Field(0.0, ge=0, le=1, description="Multiply the brightness by 1 ± this.")
@@ -114,11 +119,16 @@ class Augmentation(Remedy):
         count = len(x)
         flips = [draws.chance("flip", self.flip, count), draws.chance("vertical_flip", self.vertical_flip, count)]
         kept = draws.uniform("crop", 1 - self.crop, 1, count, 2)
+        shift = draws.uniform("shift", -self.shift, self.shift, count, 2)
+        if not (self.rotate or self.zoom or self.crop) and self.shift * min(x.shape[2:]) >= 1:
+            # By whole pixels, since resampling would blur the training pictures and not the held-out ones.
+            sides = shift.new_tensor([x.shape[3], x.shape[2]])
+            shift = (shift * sides).round() / sides
         return imaging.affine(
             aspect=x.shape[3] / x.shape[2],
             mirror=torch.stack(flips, 1),
             degrees=draws.uniform("rotate", -self.rotate, self.rotate, count),
-            shift=draws.uniform("shift", -self.shift, self.shift, count, 2),
+            shift=shift,
             zoom=draws.uniform("zoom", 1 - self.zoom, 1 + self.zoom, count),
             window_size=kept,
             window_centre=0.5 + (1 - kept) * draws.uniform("crop", -0.5, 0.5, count, 2),
