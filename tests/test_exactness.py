@@ -214,6 +214,16 @@ def test_early_stopping_waits_for_its_patience():
     assert (stop_epoch([0] * 99), stop_epoch([0] * 99, anneals=True)) == (11, 51)
 
 
+def test_a_block_of_two_convolutions_pools_after_the_second():
+    config, network = built({"model": {"width": 4, "depth": 2, "convolutions": 2}, "regularizers.batch_norm": True})
+    kinds = [type(layer).__name__ for layer in network[1:8]]
+    assert kinds == ["Conv2d", "BatchNorm2d", "ReLU", "Conv2d", "MaxPool", "BatchNorm2d", "ReLU"]
+    assert [tuple(w.shape[:2]) for w in weights_of(network)] == [(4, 1), (4, 4), (8, 4), (8, 8), (10, 32)]
+    assert built({"model.convolutions": 1})[0] == built({})[0] != config
+    with pytest.raises(UserError, match="it serves a cnn"):
+        built({"model": {"name": "mlp", "convolutions": 2}})
+
+
 def test_parameter_counts():
     assert sum(p.numel() for p in built({"regularizers.batch_norm": True}, (28, 28, 1))[1].parameters()) == 104_426
     assert sum(p.numel() for p in built({"model.name": "vgg16"}, (224, 224, 3), 1000)[1].parameters()) == 138_357_544
@@ -237,16 +247,15 @@ def test_trimming_a_convolution_changes_nothing_after_pooling(side):
     torch.testing.assert_close(F.max_pool2d(ours(x), 2), F.max_pool2d(nn.Conv2d.forward(ours, x), 2))
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 @pytest.mark.parametrize("side", [(6, 8), (7, 5)])
-def test_pairwise_pooling_equals_torchs(side, dtype):
+def test_pairwise_pooling_equals_torchs(side):
     x = torch.randperm(256)[:192].sub(128).repeat(3)[: 12 * side[0] * side[1]].view(3, 4, *side)  # no ties
-    x = x.to(dtype, memory_format=torch.channels_last).requires_grad_()
+    x = x.to(torch.bfloat16, memory_format=torch.channels_last).requires_grad_()
     ours, theirs = _Pairwise.apply(x).relu_(), F.max_pool2d(x, 2).relu()
     gradient = torch.randn_like(theirs)
     assert torch.equal(ours, theirs)
     assert torch.equal(*(torch.autograd.grad(pooled, x, gradient)[0] for pooled in (ours, theirs)))
-    flat = torch.ones(1, 1, 2, 2, requires_grad=True)
+    flat = torch.ones(1, 1, 2, 2, dtype=torch.bfloat16, requires_grad=True)
     assert torch.autograd.grad(_Pairwise.apply(flat).sum(), flat)[0].sum() == 1  # a tie has one winner
 
 

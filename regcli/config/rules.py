@@ -104,6 +104,8 @@ def idle_settings(config: Config, situation: Situation) -> Iterator[tuple[str, s
         yield "model.depth", f"{model.name} has no depth to set; remove it, or override it with null"
     if model.pretrained and (built_in or model.file):
         yield "model.pretrained", "only timm models, such as resnet18, have published weights"
+    if model.convolutions and model.name != "cnn":
+        yield "model.convolutions", "it serves a cnn"
     if model.bins and (model.name != "mlp" or situation.images):
         yield "model.bins", "it serves an mlp on rows of numbers"
     if model.mirror and (situation.images is False or situation.classification is False):

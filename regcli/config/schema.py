@@ -4,7 +4,16 @@ import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Discriminator, Field, Tag, create_model, field_validator, model_validator
+from pydantic import (
+    BeforeValidator,
+    Discriminator,
+    Field,
+    Tag,
+    ValidationInfo,
+    create_model,
+    field_validator,
+    model_validator,
+)
 
 from regcli.errors import UserError
 from regcli.regularizers import REMEDIES, Remedy
@@ -142,6 +151,9 @@ class Data(Settings):
         return {"source": value} if isinstance(value, str) else value
 
 
+NEUTRAL = {"model.bins": 0, "model.convolutions": 1}  # values that are the same as leaving the key out
+
+
 class Model(Settings):
     name: str | None = Field(
         None,
@@ -162,6 +174,9 @@ class Model(Settings):
         description=(
             "Hidden layers (mlp: 2; 0 is a linear model), blocks (cnn, resnet: 3) or the degree (polynomial: 3)."
         ),
+    )
+    convolutions: int | None = Field(
+        None, ge=1, le=100, description="For a cnn: 3x3 convolutions a block (1). Only the last is pooled."
     )
     bins: int | None = Field(
         None,
@@ -186,10 +201,10 @@ class Model(Settings):
     def _read_short_form(cls, value: Any) -> Any:
         return {"name": value} if isinstance(value, str) else value
 
-    @field_validator("bins")
+    @field_validator("bins", "convolutions")
     @classmethod
-    def _none_is_absent(cls, bins: int | None) -> int | None:
-        return bins or None
+    def _neutral_is_absent(cls, value: int | None, field: ValidationInfo) -> int | None:
+        return None if value == NEUTRAL[f"model.{field.field_name}"] else value
 
     @property
     def file(self) -> str | None:

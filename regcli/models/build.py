@@ -30,7 +30,16 @@ class Cost:
 def build_network(config: Config, known: Preprocessing, draws: Draws, download: bool = True) -> nn.Sequential:
     model = config.model
     slots = reduce(lambda slots, remedy: remedy.slots(slots), config.remedies, Slots())
-    plan = Plan(known.shape, known.outputs, model.width or 0, model.depth or 0, slots, draws, model.bins or 0)
+    plan = Plan(
+        known.shape,
+        known.outputs,
+        model.width or 0,
+        model.depth or 0,
+        slots,
+        draws,
+        model.bins or 0,
+        model.convolutions or 1,
+    )
     input_dropout = Dropout(slots.input_dropout, draws, "input dropout")
     whole = Mirrored if model.mirror else nn.Sequential
     with torch.random.fork_rng([]):  # layers draw their default weights from the global generator

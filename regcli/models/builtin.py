@@ -24,6 +24,7 @@ class Plan:
     slots: Slots
     draws: Draws
     bins: int = 0
+    convolutions: int = 1
 
     def dropout(self, place: int) -> Dropout:
         return Dropout(self.slots.dropout, self.draws, f"dropout {place}")
@@ -60,6 +61,11 @@ def cnn(plan: Plan) -> Layers:
     for block in range(plan.depth):
         pools = min(height, width) >= 4
         wider = plan.width if block == 0 else 2 * channels if pools else channels
+        for _ in range(plan.convolutions - 1):
+            yield plan.convolution(channels, wider)
+            yield from plan.norm(wider)
+            yield nn.ReLU(inplace=True)
+            channels = wider
         trims = pools and block and any(side % 2 and side < 16 for side in (height, width))
         yield plan.convolution(channels, wider, kind=TrimmedConv if trims else nn.Conv2d)
         if pools:

@@ -7,7 +7,7 @@ from typing import Any, get_args
 
 from regcli.config import keys
 from regcli.config.load import validated
-from regcli.config.schema import Config, Dimension
+from regcli.config.schema import NEUTRAL, Config, Dimension
 from regcli.data.dataset import Dataset
 from regcli.regularizers import REMEDIES, fitting_remedies
 from regcli.regularizers.randomization import FACTOR_RANGE
@@ -125,7 +125,7 @@ def current(config: Config, key: str) -> Any:
     value, (section, *rest) = keys.value_at(config.document(), key), key.split(".")
     if value is None and section == "regularizers" and rest:
         return 0 if len(rest) > 1 or REMEDIES[rest[0]].search else False
-    return value or 0 if key == "model.bins" else value
+    return NEUTRAL.get(key) if value is None else value
 
 
 def _default_space(config: Config, dataset: Dataset) -> Iterator[tuple[str, Dimension]]:

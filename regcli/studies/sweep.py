@@ -7,7 +7,7 @@ from typing import Any
 from regcli.analysis.arms import Arm
 from regcli.config import keys, rules
 from regcli.config.load import require_key, validated, vary
-from regcli.config.schema import Config
+from regcli.config.schema import NEUTRAL, Config
 from regcli.errors import SettingError
 from regcli.execution.runner import Runner
 from regcli.store.studies import Point, Study
@@ -49,7 +49,7 @@ def sweep(
     dataset = runner.dataset(config)
     design, config = for_study(config, dataset, seeds), fixed_metric(config, dataset)
     configs = swept_configs(config, key, values)
-    off = 0 if key.startswith(("regularizers.", "model.bins")) else None
+    off = 0 if key.startswith("regularizers.") else NEUTRAL.get(key)
     values = [off if (value := keys.value_at(varied.document(), key)) is None else value for varied in configs]
 
     with opened(runner, "sweep", config, design, key) as study:
