@@ -21,6 +21,7 @@ from regcli.engine.optimizers import scheduled
 from regcli.engine.step import Learner
 from regcli.models.build import build_network, weights_of
 from regcli.models.layers import Dropout, TrimmedConv
+from regcli.models.norm import FoldedNorm
 from regcli.models.pooling import _Pairwise
 from regcli.regularizers import REMEDIES
 from regcli.seeds import Draws, stream
@@ -191,6 +192,30 @@ def test_batch_norm_stands_before_the_activation_and_has_two_modes():
     torch.testing.assert_close(network[:4].eval()(x), (before - mean) / (variance + 1e-5).sqrt())
 
 
+@pytest.mark.parametrize("channels", [8, 24])
+def test_folded_batch_norm_equals_torchs_in_float64(channels):
+    torch.manual_seed(0)
+    ours, theirs = FoldedNorm(channels), nn.BatchNorm2d(channels).double()
+    theirs.weight.data.normal_(), theirs.bias.data.normal_()
+    ours.load_state_dict(theirs.state_dict())
+    x = torch.randn(32, channels, 32, 32) + torch.arange(32) / 8  # each fold has a mean of its own
+    x = x.to(torch.bfloat16, memory_format=torch.channels_last).requires_grad_()
+    gradient = (torch.randn_like(x) + x.detach() + 1).double()
+    said, expected = ours(x), theirs(x.double())
+    assert "ByBatch" in said.grad_fn.name()
+    pairs = zip(
+        [said, *torch.autograd.grad(said, [x, *ours.parameters()], gradient), *ours.buffers(), ours.eval()(x)],
+        [
+            expected,
+            *torch.autograd.grad(expected, [x, *theirs.parameters()], gradient),
+            *theirs.buffers(),
+            theirs.eval()(x.double()),
+        ],
+    )
+    for got, true in pairs:
+        assert (got.double() - true).norm() <= (0.01 if got.dtype == torch.bfloat16 else 1e-4) * true.double().norm()
+
+
 def test_max_norm_and_the_average_of_weights():
     config, network = built(
         {"model": {"name": "mlp", "width": 8}, "regularizers": {"max_norm": 0.5, "ema": 0.15, "batch_norm": True}}
@@ -217,7 +242,7 @@ def test_early_stopping_waits_for_its_patience():
 def test_a_block_of_two_convolutions_pools_after_the_second():
     config, network = built({"model": {"width": 4, "depth": 2, "convolutions": 2}, "regularizers.batch_norm": True})
     kinds = [type(layer).__name__ for layer in network[1:8]]
-    assert kinds == ["Conv2d", "BatchNorm2d", "ReLU", "Conv2d", "MaxPool", "BatchNorm2d", "ReLU"]
+    assert kinds == ["Conv2d", "FoldedNorm", "ReLU", "Conv2d", "MaxPool", "FoldedNorm", "ReLU"]
     assert [tuple(w.shape[:2]) for w in weights_of(network)] == [(4, 1), (4, 4), (8, 4), (8, 8), (10, 32)]
     assert built({"model.convolutions": 1})[0] == built({})[0] != config
     with pytest.raises(UserError, match="it serves a cnn"):

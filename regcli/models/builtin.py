@@ -8,6 +8,7 @@ import torch
 from torch import nn
 
 from regcli.models.layers import Dropout, FlattenPixels, GlobalPool, Head, Powers, Ramps, Residual, TrimmedConv
+from regcli.models.norm import FoldedNorm
 from regcli.models.pooling import MaxPool
 from regcli.regularizers.base import Slots
 from regcli.seeds import Draws
@@ -35,7 +36,7 @@ class Plan:
         # Batch norm subtracts any bias again, and has its own.
         return kind(inputs, outputs, size, stride, (size - stride + 1) // 2, bias=not self.slots.batch_norm)
 
-    def norm(self, channels: int, kind: type[nn.Module] = nn.BatchNorm2d) -> Layers:
+    def norm(self, channels: int, kind: type[nn.Module] = FoldedNorm) -> Layers:
         if self.slots.batch_norm:
             yield kind(channels)
 
