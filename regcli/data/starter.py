@@ -15,7 +15,7 @@ from regcli.errors import UserError
 from regcli.store import atomic
 
 Line = tuple[str, Any, str]  # key, value, comment
-PICTURE_BUDGET = 1.8e9  # pixels shown in training: about two minutes on two cores
+PICTURE_BUDGET = 1.8e9  # pixels shown to the narrowest network in training: about two minutes on two cores
 
 
 @dataclass(frozen=True)
@@ -69,16 +69,19 @@ def _for_pictures(dataset: Dataset) -> dict[str, list[Line]]:
     known, examples = dataset.preprocessing, len(dataset.train)
     side = min(known.shape[:2])
     width, depth = (8, 6) if side >= 80 else (16, 5) if side >= 48 else (32, 3)
-    epochs = int(min(max(PICTURE_BUDGET / (examples * max(side, 64) ** 2), 5), 120)) // 5 * 5
+    # Within the budget, a second convolution a block pays on small pictures, and more epochs pay on large ones.
+    deeper: list[Line] = [("convolutions", 2, "a block")] if side < 48 else []
+    cost = 5 * side**2 if deeper else max(side, 64) ** 2
+    epochs = int(min(max(PICTURE_BUDGET / (examples * cost), 5), 120)) // 5 * 5
     augmentation: dict[str, float] = {"brightness": 0.3, "contrast": 0.3}
     advice, mirror = "the targets may be positions, so pictures are not moved", []
     if mirrors_safely(dataset):
         augmentation = {
             "flip": 0.5,
             "rotate": 25,
-            "shift": 0.1,
-            "zoom": 0.2,
-            "crop": 0.35,
+            "shift": 0.15,
+            "zoom": 0.3,
+            "crop": 0.15,
             "saturation": 0.5,
         } | augmentation
         advice, mirror = (
@@ -97,6 +100,7 @@ def _for_pictures(dataset: Dataset) -> dict[str, list[Line]]:
             ("name", "cnn", "on photos, resnet18 with pretrained: true does better"),
             ("width", width, ""),
             ("depth", depth, ""),
+            *deeper,
             *mirror,
         ],
         "train": [
