@@ -64,7 +64,8 @@ def measured(command: list[str], empty_cache: bool, status: int) -> Measures:
         return (
             results[0]["timings"] | found | {"accuracy": mean(result["last"]["val"]["accuracy"] for result in results)}
         )
-    return found | (json.loads(text) if text.startswith('{"accuracy') else {})
+    _, mark, rest = text.partition('{"accuracy')
+    return found | (json.loads(mark + rest) if mark else {})
 
 
 def race(

@@ -17,7 +17,7 @@ from regcli.store.records import Epoch
 if TYPE_CHECKING:
     from regcli.engine.run import Run
 
-REPORT_SECONDS = 0.1
+REPORT_SECONDS = 0.1  # between two updates on a run; five times that in a stack, whose members all report
 
 
 @dataclass(frozen=True)
@@ -104,7 +104,8 @@ def _throttled(report: Report) -> Callable[["Run", float], None]:
 
     def hear(run: "Run", epochs_done: float) -> None:
         when, rows = sent.get(run.folder.path, (0.0, 0))
-        if time.monotonic() - when >= REPORT_SECONDS or (rows < len(run.history) and run.over):
+        pause = REPORT_SECONDS * (1 if run.environment.seats == 1 else 5)
+        if time.monotonic() - when >= pause or (rows < len(run.history) and run.over):
             sent[run.folder.path] = (time.monotonic(), len(run.history))
             report(Update(run.folder.path, epochs_done, run.history[rows:]))
 
