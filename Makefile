@@ -19,7 +19,7 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/lint-imports --no-cache
 
 docs: $(VENV)/.installed
-	$(BIN)/python -c "from regcli.analysis.cards import reference; print(reference(), end='')" > docs/config.md
+	$(BIN)/python -c "from regcli.reporting.reference import reference; print(reference(), end='')" > docs/config.md
 	$(BIN)/regcli schema > docs/config.schema.json
 
 bench: $(VENV)/.installed-bench

@@ -87,4 +87,4 @@ if __name__ == "__main__":
         os.environ["REGCLI_CACHE"] = folder + "/cache"
         write_inputs("small", 200)
         write_inputs("large", 20_000)
-        print_table(["command", "200 pictures or 1,000 rows", "20,000 or 100,000"], rows())
+        print_table(["command", "200 images or 1,000 rows", "20,000 or 100,000"], rows())

@@ -31,7 +31,7 @@ def table(name: str) -> dict[str, Any]:
 
 
 def fashion_examples() -> tuple[np.ndarray, np.ndarray]:
-    """The training pictures and labels, read without regcli so that the peers do not wait for it."""
+    """The training images and labels, read without regcli so that the peers do not wait for it."""
 
     def read(kind: str, header: int) -> np.ndarray:
         return np.frombuffer(gzip.decompress(Path(FASHION, f"train-{kind}-ubyte.gz").read_bytes()), np.uint8)[header:]
@@ -43,9 +43,9 @@ def write_fashion_pngs(root: Path, sizes: dict[str, int]) -> None:
     from PIL import Image
 
     splits = [split for split, size in sizes.items() for _ in range(size)]
-    for number, (split, picture, label) in enumerate(zip(splits, *fashion_examples())):
+    for number, (split, image, label) in enumerate(zip(splits, *fashion_examples())):
         (folder := root / split / f"class{label}").mkdir(parents=True, exist_ok=True)
-        Image.fromarray(picture).save(folder / f"{number}.png")
+        Image.fromarray(image).save(folder / f"{number}.png")
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -1,7 +1,7 @@
-"""What each model, remedy and augmentation costs in training: python benchmarks/features.py [NAME...]
+"""What each model, regularizer and augmentation costs in training: python benchmarks/features.py [NAME...]
 
 A cell is the median time of a batch of 64, on synthetic inputs. For a model it runs from stored examples to updated
-weights. Remedies are at their usual strength, and their cells give what they add to the plain network's time.
+weights. Regularizers are at their usual strength, and their cells give what they add to the plain network's time.
 """
 
 import os
@@ -23,10 +23,10 @@ from regcli.data.loading import loader
 from regcli.engine.device import arithmetic
 from regcli.engine.run import Run
 from regcli.engine.stack import Stack
-from regcli.regularizers import REMEDIES
+from regcli.regularizers import REGULARIZERS
 from regcli.store.folder import RunFolder
 
-# name -> (examples, shape, the model that remedies are timed on)
+# name -> (examples, shape, the model that regularizers are timed on)
 INPUTS = {
     "30 columns": (4096, (30,), {"name": "mlp"}),
     "1,000 columns": (2048, (1000,), {"name": "mlp", "width": 1024}),
@@ -38,10 +38,10 @@ MODELS = {"plain": {}} | {
 }
 ADDITIONS = (
     {name: {"train.optimizer": name} for name in ("sgd", "muon")}
-    | {name: {f"regularizers.{name}": True} for name in REMEDIES if name not in ("early_stopping", "augmentation")}
-    | {name: {f"regularizers.augmentation.{name}": 0.3} for name in REMEDIES["augmentation"].model_fields}
+    | {name: {f"regularizers.{name}": True} for name in REGULARIZERS if name not in ("early_stopping", "augmentation")}
+    | {name: {f"regularizers.augmentation.{name}": 0.3} for name in REGULARIZERS["augmentation"].model_fields}
 )
-ON_DATA = ("label_smoothing", "mixup", "cutmix", *REMEDIES["augmentation"].model_fields)
+ON_DATA = ("label_smoothing", "mixup", "cutmix", *REGULARIZERS["augmentation"].model_fields)
 LOAD = loader()
 
 
@@ -51,7 +51,7 @@ def milliseconds(inputs: str, overrides: dict, trains: bool = True) -> float | N
     try:
         config = load({"data": data, "model": INPUTS[inputs][2], "train": {"batch_size": 64}}, overrides)[0]
         dataset = LOAD(config.data)
-        rules.check(config, dataset.situation(config))
+        rules.check(config, dataset.problem(config))
     except UserError:
         return None
     run = Run(config, dataset, RunFolder(Path("unused")), torch.device("cpu"), torch.get_num_threads())
@@ -59,7 +59,7 @@ def milliseconds(inputs: str, overrides: dict, trains: bool = True) -> float | N
         stack, times = Stack([run]), []
         for epoch in range(6):
             started = time.perf_counter()
-            list(stack.epoch([run], epoch) if trains else run.train.epoch(config, run.draws))
+            list(stack.epoch([run], epoch) if trains else run.train.epoch(config, run.streams))
             times.append(time.perf_counter() - started)
     return 1000 * median(times[1:]) / len(run.batches)
 

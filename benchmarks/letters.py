@@ -1,6 +1,6 @@
 """A second case for `source: templates`: letters drawn from three fonts, tested in unseen fonts on photo backgrounds.
 
-python benchmarks/letters.py. It needs Debian's fonts-liberation and fonts-freefont-ttf. The test pictures are made
+python benchmarks/letters.py. It needs Debian's fonts-liberation and fonts-freefont-ttf. The test images are made
 with Pillow, and share no code with the renderer.
 """
 

@@ -1,6 +1,6 @@
 """Time and memory at a size and at ten times that size: python benchmarks/scale.py [CASE...]
 
-The cases are pictures, rows, columns and compare. Memory is the peak of private pages; pages of the mapped cache are
+The cases are images, rows, columns and compare. Memory is the peak of private pages; pages of the mapped cache are
 the system's to drop, and are not counted. The inputs are synthetic.
 """
 
@@ -34,7 +34,7 @@ def measured(*arguments: str) -> str:
     return f"{time.perf_counter() - started:.1f} s, {peak / 1024:,.0f} MB"
 
 
-def pictures(count: int) -> str:
+def images(count: int) -> str:
     for label in "ab":
         Path(f"photos/{label}").mkdir(parents=True)
     for number in range(count):
@@ -72,7 +72,7 @@ def compare(count: int) -> str:
 
 
 CASES = {
-    "pictures": ("Pictures at 64 pixels, decoded and trained for an epoch", pictures, 10_000),
+    "images": ("Images at 64 pixels, decoded and trained for an epoch", images, 10_000),
     "rows": (
         "Rows of 10 numbers and a category (one for every 20 rows), an epoch",
         lambda rows: table(rows, 10),

@@ -70,7 +70,7 @@ def rows(job: str, repeats: int) -> list[list[str]]:
 
 
 def all_rows(repeats: int, jobs: list[str]) -> Iterator[list[str]]:
-    measured(regcli(fashion_config("mlp", 128, 1)), False, 0)  # fills the cache of decoded pictures
+    measured(regcli(fashion_config("mlp", 128, 1)), False, 0)  # fills the cache of decoded images
     for job in jobs or JOBS:
         yield from rows(job, repeats)
 

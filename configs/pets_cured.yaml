@@ -1,4 +1,4 @@
-# The network of pets.yaml with four remedies. See docs/walkthrough.md.
+# The network of pets.yaml with four regularizers. See docs/walkthrough.md.
 #   regcli train configs/pets_cured.yaml   # 84.1% on the test photos (one seed); 65 s on one core
 data: {source: folder, path: ../data/cats_and_dogs/train, test: ../data/cats_and_dogs/validation, image_size: 64}
 model: {name: cnn, width: 16, depth: 5}

@@ -1,4 +1,4 @@
-"""Find out whether a network overfits, why, and which remedy really helps."""
+"""Find out whether a network overfits, why, and which regularizer really helps."""
 
 from typing import TYPE_CHECKING, Any
 

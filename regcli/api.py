@@ -94,43 +94,68 @@ def ablate(
     margin: float | None = None,
     **where: Unpack[Where],
 ) -> Study:
-    """Measure each remedy alone and left out. The findings are in `effects`."""
+    """Measure each regularizer alone and left out. The findings are in `effects`."""
     with _prepared(config, overrides, seeds, where) as (runner, loaded):
         from regcli.studies import ablate
 
         return ablate.ablate(runner, loaded, seeds, split, margin)
 
 
-def compare(*paths: Path | str, margin: float | None = None, test: bool = False) -> Comparison:
-    """Rank the runs and studies under `paths` on validation data. `test` adds their test scores."""
+def compare(
+    *paths: Path | str,
+    margin: float | None = None,
+    test: bool = False,
+    output: Path | str | None = None,
+    force: bool = False,
+) -> Comparison:
+    """Rank the runs and studies under `paths` on validation data. `test` adds their test scores.
+
+    `output` also writes the table to a .csv or .md file.
+    """
     from regcli.analysis import comparison
+    from regcli.reporting.tables import as_csv, as_markdown
+    from regcli.store import atomic, outputs
     from regcli.store.finding import find
 
-    return comparison.compare(find([Path(path) for path in paths or ("runs",)]), margin, test)
+    found = find([Path(path) for path in paths or ("runs",)])
+    if output:
+        configs = [*(run.config for run in found.results), *(study.config for study in found.studies)]
+        outputs.COMPARISON.check(Path(output), force, outputs.data_paths(configs))
+    ranking = comparison.compare(found, margin, test)
+    if output:
+        atomic.write(Path(output), (as_csv if Path(output).suffix.lower() == ".csv" else as_markdown)(ranking))
+    return ranking
 
 
 def report(
-    *paths: Path | str, output: Path | str, figures: Path | str | None = None, figure_format: str = "svg"
+    *paths: Path | str,
+    output: Path | str,
+    figures: Path | str | None = None,
+    figure_format: str = "svg",
+    force: bool = False,
 ) -> list[str]:
     """Write one HTML page on the runs and studies under `paths`. Returns what had to be left out."""
-    from regcli.store.atomic import require_output
+    from regcli.store import outputs
     from regcli.store.finding import find
 
-    require_output(Path(output), (".html", ".htm"))
+    outputs.REPORT.check(Path(output), force)
     found = find([Path(path) for path in paths or ("runs",)])
 
-    from regcli.analysis.report.page import write_report
+    from regcli.reporting.page import write_report
 
     return write_report(found, Path(output), Path(figures) if figures else None, figure_format)
 
 
-def preview(config: ConfigSource = None, overrides: Overrides = None, *, output: Path | str) -> None:
-    """Write a PNG of training pictures beside their augmented or randomized versions."""
-    from regcli.store import atomic
+def preview(
+    config: ConfigSource = None, overrides: Overrides = None, *, output: Path | str, force: bool = False
+) -> None:
+    """Write a PNG of training images beside their augmented or randomized versions."""
+    from regcli.store import atomic, outputs
 
-    atomic.require_output(Path(output), (".png",))
     with _prepared(config, overrides, None, {}) as (runner, loaded):
-        from regcli.inference.preview import preview
+        outputs.PREVIEW.check(Path(output), force, outputs.data_paths([loaded.document()]))
+
+        from regcli.reporting.preview import preview
 
         atomic.write(Path(output), preview(loaded, runner.dataset(loaded)))
 

@@ -1,6 +1,6 @@
 """Random streams keyed by (seed, purpose, epoch), and digests of content.
 
-No stream has state that outlives an epoch. So a resumed run needs no saved generator, and turning one remedy on
+No stream has state that outlives an epoch. So a resumed run needs no saved generator, and turning one regularizer on
 moves nobody else's draws.
 """
 
@@ -35,14 +35,14 @@ def stream(seed: int, purpose: str, epoch: int = 0) -> np.random.Generator:
     return np.random.default_rng(key(seed, purpose, epoch))
 
 
-class Draws:
+class RandomStreams:
     """One run's random streams for the current epoch, one for each purpose."""
 
     def __init__(self, seed: int, device: torch.device | str = "cpu") -> None:
         self.seed, self.device = seed, device
         self.start(0)
 
-    def __deepcopy__(self, memo: object) -> Draws:
+    def __deepcopy__(self, memo: object) -> RandomStreams:
         return self  # a copy of a network still belongs to the same run
 
     def start(self, epoch: int) -> None:

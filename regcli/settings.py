@@ -18,7 +18,7 @@ class Range(Settings):
     high: float = Field(description="The largest value.")
     factor: float | None = Field(None, gt=1, description="Search on a log scale; twiddle and grid step by this factor.")
     step: float | None = Field(None, gt=0, description="Search on a linear scale; twiddle and grid step by this much.")
-    off: bool = Field(False, description="Also try 0, which turns a remedy off, as one more rung below `low`.")
+    off: bool = Field(False, description="Also try 0, which turns a regularizer off, as one more rung below `low`.")
 
     @model_validator(mode="after")
     def _is_a_range(self) -> Self:

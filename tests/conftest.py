@@ -61,7 +61,7 @@ def curves(result):
     return (Path(result.path) / "metrics.csv").read_text()
 
 
-def write_pictures(root, count=20, classes=("cats", "dogs"), side=16, seed=0):
+def write_images(root, count=20, classes=("cats", "dogs"), side=16, seed=0):
     """Noise, with a brighter channel for each class."""
     random = np.random.default_rng(seed)
     for label, name in enumerate(classes):

@@ -50,7 +50,7 @@ def test_any_editor_gives_the_same_config(saved):
         (CLEAN.replace("dropout: 0.25", "dropout:0.25"), "space after the colon"),
         ("", "empty"),
         ("name: café\ndata: digits".encode("cp1252"), "pets.yaml:1: .*UTF-8"),
-        ("data: curve\nregularizers: {augmentation: {rotate: 5}}", "pets.yaml:2: .*rotate: .*needs pictures"),
+        ("data: curve\nregularizers: {augmentation: {rotate: 5}}", "pets.yaml:2: .*rotate: .*needs images"),
         ("data: {source: digits, val: 0}\nregularizers: {early_stopping: {patience: 3}}", "validation data"),
         ("data: digits\ntrain: {momentum: 0.9}", "serves sgd"),
         ("data: mujoco\nregularizers: {augmentation: {flip: 0.5}}", "position target"),
@@ -71,7 +71,7 @@ def test_overrides():
     }
     assert config.train.epochs == 7
     for off in ("0", "off", "false", "null"):
-        assert loaded(CLEAN, f"regularizers.dropout={off}").remedies == []
+        assert loaded(CLEAN, f"regularizers.dropout={off}").active_regularizers == []
     with pytest.raises(UserError, match=r'command line: .*Did you mean "epochs"'):
         loaded(CLEAN, "train.epoch=3")
     with pytest.raises(UserError, match="twice"):

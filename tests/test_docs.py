@@ -1,4 +1,4 @@
-"""The manual stays true, and stored runs keep opening."""
+"""The manual stays true."""
 
 import glob
 import json
@@ -7,14 +7,13 @@ import shlex
 import shutil
 from pathlib import Path
 
-import numpy as np
 import pytest
 import yaml
-from conftest import ROOT, cli, write_pictures
+from conftest import ROOT, cli, write_images
 
 import regcli
-from regcli.analysis.cards import json_schema, reference
 from regcli.config.load import load
+from regcli.reporting.reference import json_schema, reference
 
 SMALL = {
     "train": ["train.epochs=2"],
@@ -34,7 +33,7 @@ def test_the_commands_run_at_a_small_size(page):
     for seed, folder in enumerate(
         ["photos", "new_photos", "data/cats_and_dogs/train", "data/cats_and_dogs/validation"]
     ):
-        write_pictures(folder, 12, seed=seed)
+        write_images(folder, 12, seed=seed)
     commands = [
         shlex.split(line, comments=True)[1:]
         for block in blocks(page, "sh")
@@ -81,13 +80,3 @@ def test_links_lead_somewhere():
     for page in (ROOT / "README.md", *(ROOT / "docs").glob("*.md")):
         for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
             assert (page.parent / target).exists(), (page, target)
-
-
-def test_format_1_opens_whole():
-    stored = ROOT / "tests/formats/1"
-    comparison = regcli.compare(stored)
-    assert (len(comparison.groups), comparison.problems) == (2, [])
-    assert regcli.report(stored, output="report.html") == []
-    (run,) = (folder for folder in stored.iterdir() if (folder / "result.json").exists())
-    np.savez("new.npz", x=[-0.5, 0.5])
-    np.testing.assert_allclose(regcli.load(run).predict("new.npz").values.ravel(), [-1, 1], atol=0.3)

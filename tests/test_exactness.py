@@ -23,22 +23,22 @@ from regcli.models.build import build_network, weights_of
 from regcli.models.layers import Dropout, TrimmedConv
 from regcli.models.norm import FoldedNorm
 from regcli.models.pooling import _Pairwise
-from regcli.regularizers import REMEDIES
-from regcli.seeds import Draws, stream
-from regcli.store.records import Preprocessing
+from regcli.regularizers import REGULARIZERS
+from regcli.seeds import RandomStreams, stream
+from regcli.store.preprocessing import Preprocessing
 
 
 def built(overrides, shape=(8, 8, 1), classes=10):
     config = load({"data": "digits"}, overrides)[0]
-    known = Preprocessing(shape=shape, mean=[0], std=[1], classes=list(map(str, range(classes))))
-    return config, build_network(config, known, Draws(0))
+    preprocessing = Preprocessing(shape=shape, mean=[0], std=[1], classes=list(map(str, range(classes))))
+    return config, build_network(config, preprocessing, RandomStreams(0))
 
 
 def tensors(result):
     return load_file(Path(result.path) / "best.safetensors")
 
 
-def linear_fit(remedies, **settings):
+def linear_fit(regularizers, **settings):
     """The weights and bias of a linear model, with the standardized data that it saw."""
     random = np.random.default_rng(0)
     x = random.normal(size=(60, 5)) * [1, 10, 0.1, 1, 1] + 3
@@ -47,7 +47,7 @@ def linear_fit(remedies, **settings):
     settings = {"optimizer": "sgd", "learning_rate": 0.2, "batch_size": 60, "epochs": 400} | settings
     data = {"source": "arrays", "path": "linear.npz", "val": 0, "test": 0}
     fit = tensors(
-        train({"data": data, "model": {"name": "mlp", "depth": 0}, "train": settings, "regularizers": remedies})
+        train({"data": data, "model": {"name": "mlp", "depth": 0}, "train": settings, "regularizers": regularizers})
     )
     return fit["1.weight"][0].numpy(), fit["1.bias"].item(), (x - x.mean(0)) / x.std(0), (y - y.mean()) / y.std()
 
@@ -88,7 +88,7 @@ def test_weight_decay_is_half_as_much_l2_under_plain_sgd():
 
 @pytest.mark.parametrize("optimizer", ["sgd", "adamw"])
 def test_a_run_equals_a_plain_pytorch_loop(optimizer):
-    remedies = {"batch_norm": True, "l1": 1e-4, "label_smoothing": 0.1} | (
+    regularizers = {"batch_norm": True, "l1": 1e-4, "label_smoothing": 0.1} | (
         {"weight_decay": 0.3} if optimizer == "adamw" else {}
     )
     settings = {
@@ -105,7 +105,7 @@ def test_a_run_equals_a_plain_pytorch_loop(optimizer):
         "data.val": 0,
         "model": {"name": "cnn", "width": 4, "depth": 2},
         "train": settings,
-        "regularizers": remedies,
+        "regularizers": regularizers,
     }
     ours = tensors(train({"data": "digits"}, overrides))
 
@@ -123,7 +123,7 @@ def test_a_run_equals_a_plain_pytorch_loop(optimizer):
     plain.load_state_dict(dict(zip(plain.state_dict(), (initial := built(overrides)[1].state_dict()).values())))
     matrices, rest = ([p for p in plain.parameters() if (p.ndim > 1) == wanted] for wanted in (True, False))
     groups = [
-        {"params": matrices, "weight_decay": remedies.get("weight_decay", 0)},
+        {"params": matrices, "weight_decay": regularizers.get("weight_decay", 0)},
         {"params": rest, "weight_decay": 0},
     ]
     update = torch.optim.SGD(groups, 0.01, momentum=0.9) if optimizer == "sgd" else torch.optim.AdamW(groups, 0.01)
@@ -170,13 +170,13 @@ def test_schedules():
 
 
 def test_dropout_scales_what_it_keeps_and_rests_in_evaluation():
-    layer, x = Dropout(0.3, Draws(0), "test"), torch.ones(500, 401)
+    layer, x = Dropout(0.3, RandomStreams(0), "test"), torch.ones(500, 401)
     dropped = layer(x)
     assert dropped.unique().tolist() == pytest.approx([0, 1 / 0.7])
     assert (dropped == 0).float().mean() == pytest.approx(0.3, abs=0.005)
     assert not torch.equal(dropped, layer(x))
     assert torch.equal(layer.eval()(x), x)
-    skipped = Dropout(0.5, Draws(0), "test", whole=True)(x)
+    skipped = Dropout(0.5, RandomStreams(0), "test", whole=True)(x)
     assert sorted(set(skipped.mean(1).tolist())) == [0, 2]
 
 
@@ -231,8 +231,8 @@ def test_max_norm_and_the_average_of_weights():
 
 def test_early_stopping_waits_for_its_patience():
     def stop_epoch(scores, epochs=100, anneals=False, **settings):
-        remedy = REMEDIES["early_stopping"](**settings)
-        return next(n for n in range(1, len(scores) + 1) if remedy.stops(scores[:n], epochs, anneals))
+        regularizer = REGULARIZERS["early_stopping"](**settings)
+        return next(n for n in range(1, len(scores) + 1) if regularizer.stops(scores[:n], epochs, anneals))
 
     assert stop_epoch([1, 2, 2, 3, 3, 2, 1], patience=2) == 6
     assert stop_epoch([1, 1.01, 1.02, 1.03, 2], patience=3, min_delta=0.1) == 4

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 from conftest import DIGITS, ROOT, train, weights
-from test_remedies import kill_midway
+from test_regularizers import kill_midway
 
 from regcli import UserError
 from regcli.engine import loop

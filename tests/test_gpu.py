@@ -9,13 +9,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from conftest import DIGITS, people, train, weights, write_pictures, write_table
-from test_remedies import STACKED, with_remedy
-from test_synthesis import SIGNS, TABLE
+from conftest import DIGITS, people, train, weights, write_images, write_table
+from test_regularizers import STACKED, with_regularizer
+from test_synthetic import SIGNS, TABLE
 
 import regcli
 from regcli.engine import batches, loop
-from regcli.regularizers import REMEDIES
+from regcli.regularizers import REGULARIZERS
 
 DEVICE = os.environ.get("REGCLI_TEST_DEVICE", "cuda")
 pytestmark = pytest.mark.skipif(DEVICE == "cuda" and not torch.cuda.is_available(), reason="there is no CUDA device")
@@ -47,11 +47,11 @@ def interrupted(monkeypatch, device):
     assert list(Path("runs").glob("*/checkpoint.safetensors"))
 
 
-@pytest.mark.parametrize("name", REMEDIES)
-def test_every_remedy_trains_and_agrees_with_the_cpu(name):
+@pytest.mark.parametrize("name", REGULARIZERS)
+def test_every_regularizer_trains_and_agrees_with_the_cpu(name):
     settings = {"train.epochs": 2, "train.optimizer": "sgd", "train.precision": "float32"}
     there, here = (
-        train(with_remedy(name), settings, device=device, runs=runs)
+        train(with_regularizer(name), settings, device=device, runs=runs)
         for device, runs in ((DEVICE, "there"), ("cpu", "here"))
     )
     assert (there.status, there.environment.device) == ("done", DEVICE)
@@ -63,7 +63,7 @@ def test_every_remedy_trains_and_agrees_with_the_cpu(name):
 def test_every_model_trains_in_bfloat16(model, optimizer):
     settings = {"epochs": 1, "optimizer": optimizer, "precision": "bfloat16"}
     result = train(
-        {"data": {"source": "folder", "path": write_pictures("photos")}, "model": model, "train": settings},
+        {"data": {"source": "folder", "path": write_images("photos")}, "model": model, "train": settings},
         device=DEVICE,
     )
     on_gpu, on_cpu = (regcli.load(result.path, device=device).predict("photos").values for device in (DEVICE, "cpu"))

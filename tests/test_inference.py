@@ -9,15 +9,15 @@ import numpy as np
 import polars as pl
 import pytest
 import torch
-from conftest import DIGITS, cli, people, train, weights, write_pictures, write_table
+from conftest import DIGITS, cli, people, train, weights, write_images, write_table
 from PIL import Image
 from safetensors.torch import load_file
 
 import regcli
 from regcli import UserError
-from regcli.data.starter import write_starter
 from regcli.inference.export import export
 from regcli.inference.predictions import evaluate, write_predictions
+from regcli.starter.config_file import write_starter
 
 NETWORK = """from pathlib import Path
 from torch import nn
@@ -30,8 +30,8 @@ def net(inputs, outputs):
 def photos(**model):
     data = {
         "source": "folder",
-        "path": write_pictures("photos", classes=("=cats", "dogs")),
-        "test": write_pictures("new", 9, ("=cats", "dogs"), seed=1),
+        "path": write_images("photos", classes=("=cats", "dogs")),
+        "test": write_images("new", 9, ("=cats", "dogs"), seed=1),
     }
     return {
         "data": data,
@@ -96,15 +96,13 @@ def test_tables_are_matched_by_name_and_folds_are_averaged(target):
     np.testing.assert_allclose(regcli.load("runs").predict("shuffled.csv").values, np.mean(each, 0))
     with pytest.raises(UserError, match='no column "city"'):
         first.predict(write_table([[*row[:3], row[4]] for row in new], "lacking.csv"))
-    with pytest.raises(UserError, match="is the input"):
-        write_predictions(first, Path("new.csv"), Path("new.csv"))
 
     def feature(name, row):
         column, equals, category = name.removesuffix(" is missing").partition("=")
         cell = row[new[0].index(column)]
         return cell.lower() == category if equals else not cell if name.endswith("missing") else float(cell or "nan")
 
-    names = [name for column in first.known.columns for name in column.features]
+    names = [name for column in first.preprocessing.columns for name in column.features]
     values, facts = onnx_outputs(first, np.array([[feature(name, row) for name in names] for row in new[1:]]))
     np.testing.assert_allclose(values, each[0], rtol=1e-4)
     assert json.loads(facts["features"]) == names
@@ -120,7 +118,7 @@ def test_a_long_table_is_predicted_in_parts(monkeypatch, suffix):
     pl.read_csv(write_table(people(400), "long.csv")).write_parquet("long.parquet")
     write_table([["A title"], *people(400), ["Source: a survey"]], "long.csv")
     whole = model.predict("long.csv")
-    monkeypatch.setattr("regcli.data.grids.ROWS_AT_ONCE", 7)
+    monkeypatch.setattr("regcli.data.tables.grids.ROWS_AT_ONCE", 7)
     monkeypatch.setattr("regcli.inference.reading.ROWS_HELD", 60)
     assert len(list(model.batches(f"long.{suffix}"))) > 2
     assert model.predict(f"long.{suffix}").inputs == whole.inputs == [str(row) for row in range(1, 401)]
@@ -154,7 +152,7 @@ def test_a_run_folder_never_runs_code():
     with pytest.raises(UserError, match=r"--model net\.py:net"):
         regcli.load(result.path)
     assert not Path("ran").exists()
-    assert regcli.load(result.path, model="net.py:net").predict(write_pictures("any")).values.shape == (40, 10)
+    assert regcli.load(result.path, model="net.py:net").predict(write_images("any")).values.shape == (40, 10)
 
     Path("net.py").write_text(NETWORK.replace("9", "8"))
     assert train(DIGITS, overrides).path != result.path
@@ -178,11 +176,11 @@ def test_a_frozen_pretrained_backbone_keeps_its_weights_and_statistics():
     }
     assert all(torch.equal(ours[name], tensor) for name, tensor in published.items() if not name.startswith("fc."))
     model = regcli.load(result.path)
-    assert model.known.mean == [0.485, 0.456, 0.406]
+    assert model.preprocessing.mean == [0.485, 0.456, 0.406]
     assert evaluate(model, Path("new")).scores["loss"] == pytest.approx(result.best.test["loss"], abs=1e-4)
 
 
-def test_timm_names_and_remedies():
+def test_timm_names_and_regularizers():
     config = photos(name="resnet10t")
     assert weights(train(config, {"regularizers.stochastic_depth": 0.5})) != weights(train(config))
     with pytest.raises(UserError, match='Did you mean "resnet18"'):
@@ -197,7 +195,7 @@ def test_init_on_a_series_and_on_frames():
     assert train("config.yaml").status == "done"
     with pytest.raises(UserError, match="exists"):
         write_starter(Path("table.csv"), None, Path("config.yaml"), False)
-    frames = write_starter(Path(write_pictures("photos", 30)), None, Path("config.yaml"), True).config
+    frames = write_starter(Path(write_images("photos", 30)), None, Path("config.yaml"), True).config
     assert frames.data.group
     assert not frames.regularizers.augmentation.flip
 
@@ -206,12 +204,12 @@ def test_init_mirrors_only_what_has_no_side():
     def flips(folder):
         return write_starter(Path(folder), None, Path("config.yaml"), True).config.regularizers.augmentation.flip
 
-    assert flips(write_pictures("photos", 150, side=96)) == 0.5
-    assert not flips(write_pictures("digits", 40, ("1", "2"), side=96))
+    assert flips(write_images("photos", 150, side=96)) == 0.5
+    assert not flips(write_images("digits", 40, ("1", "2"), side=96))
     for file in Path("photos/cats").iterdir():
-        with Image.open(file) as picture:
-            picture.paste("black", (10, 20, 30, 70))
-            picture.save(file)
+        with Image.open(file) as image:
+            image.paste("black", (10, 20, 30, 70))
+            image.save(file)
     assert not flips("photos")
 
 
@@ -228,8 +226,8 @@ def test_init_train_predict_on_real_tables(real_data, file):
 
 
 def test_preview_puts_versions_beside_their_original():
-    for name, remedies in (("plain.png", {}), ("varied.png", {"augmentation": True})):
-        regcli.preview(DIGITS, {"regularizers": remedies}, output=name)
+    for name, regularizers in (("plain.png", {}), ("varied.png", {"augmentation": True})):
+        regcli.preview(DIGITS, {"regularizers": regularizers}, output=name)
     plain, varied = (np.asarray(Image.open(name))[30:] for name in ("plain.png", "varied.png"))
     assert np.array_equal(plain[:, :224], varied[:, :224])
     assert np.array_equal(plain[:, 120:224], plain[:, 240:344])

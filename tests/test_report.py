@@ -6,7 +6,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from conftest import DIGITS, ROOT, train, write_pictures
+from conftest import DIGITS, ROOT, train, write_images
 
 import regcli
 
@@ -36,7 +36,7 @@ def test_a_run_leads_with_its_conclusion():
 
 
 def test_a_whole_folder_in_a_browser():
-    data = {"source": "folder", "path": write_pictures("photos", classes=("<script>alert(1)", "$x^$"))}
+    data = {"source": "folder", "path": write_images("photos", classes=("<script>alert(1)", "$x^$"))}
     train({"name": "<script>alert(2)</script>", "data": data, "train": {"epochs": 2}})
     train(DIGITS, {"train.optimizer": "sgd", "train.learning_rate": 1e20})
     regcli.ablate(DIGITS, {"regularizers": {"l2": 0.01, "dropout": 0.2}}, **HERE)

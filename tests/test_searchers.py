@@ -88,5 +88,5 @@ def test_steps():
     assert SPACE["rate"].neighbours(0.01, 1) == [0.00316, 0.0316]
     assert [SPACE["depth"].neighbours(depth, 0) for depth in (1, 3, 8)] == [[2], [1, 6], [4]]
     assert [SPACE["dropout"].neighbours(p, 0) for p in (0, 0.1, 0.3, 0.9)] == [[0.1], [0, 0.2], [0.2, 0.4], [0.8]]
-    assert SPACE["dropout"].rungs() == [n / 10 for n in range(10)]
+    assert SPACE["dropout"].grid_values() == [n / 10 for n in range(10)]
     assert len(search("grid", 1000)) == 6 * 4 * 10 * 2

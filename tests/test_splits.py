@@ -7,13 +7,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from regcli import UserError
-from regcli.config.schema import Data
+from regcli.config.data import Data
 from regcli.data.examples import Examples
 from regcli.data.splits import split_rows
 
 
-def examples(y, twins=None, groups=None, times=None):
-    return {"train": Examples(np.zeros((len(y), 1)), np.asarray(y), "", "", twins, groups, times)}
+def examples(y, duplicates=None, groups=None, times=None):
+    return {"train": Examples(np.zeros((len(y), 1)), np.asarray(y), "", "", duplicates, groups, times)}
 
 
 def split(parts, **settings):
@@ -38,12 +38,12 @@ def test_splits_are_disjoint_complete_and_stratified(counts, seed, share):
 @given(st.integers(0, 999), st.booleans())
 def test_groups_and_twins_stay_together(seed, regression):
     random = np.random.default_rng(seed)
-    twins, groups = random.integers(3000, size=200), random.integers(90, size=200)
+    duplicates, groups = random.integers(3000, size=200), random.integers(90, size=200)
     rows = split(
-        examples(random.normal(size=(200, 1)) if regression else random.integers(3, size=200), twins, groups),
+        examples(random.normal(size=(200, 1)) if regression else random.integers(3, size=200), duplicates, groups),
         split_seed=seed,
     )
-    for tie in (twins, groups):
+    for tie in (duplicates, groups):
         assert sum(len(set(tie[some])) for some in rows.values()) == len(set(tie))
 
 

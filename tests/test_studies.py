@@ -31,7 +31,7 @@ def stamps():
     return {file: file.stat().st_mtime_ns for file in Path("runs").rglob("result.json")}
 
 
-def test_ablate_tells_a_remedy_that_helps_from_one_that_does_nothing():
+def test_ablate_tells_a_regularizer_that_helps_from_one_that_does_nothing():
     study = regcli.ablate(NOISY, {"regularizers": {"early_stopping": True, "l1": 1e-12}}, **HERE)
     verdicts = {(effect.remedy, effect.mode): effect.verdict for effect in study.effects}
     assert verdicts == {
@@ -49,7 +49,7 @@ def test_ablate_tells_a_remedy_that_helps_from_one_that_does_nothing():
 def test_ablate_tries_what_fits_and_folds_small_data():
     config = {"data": {"source": "table", "path": write_table(people()), "target": "label"}, "train": {"epochs": 2}}
     study = regcli.ablate(config, **HERE)
-    assert {effect.remedy for effect in study.effects} == set(regcli.regularizers.REMEDIES) - {
+    assert {effect.remedy for effect in study.effects} == set(regcli.regularizers.REGULARIZERS) - {
         "cutmix",
         "stochastic_depth",
         "domain_randomization",

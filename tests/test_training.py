@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from conftest import COMMAND, DIGITS, ROOT, cli, curves, train, weights, write_pictures
+from conftest import COMMAND, DIGITS, ROOT, cli, curves, train, weights, write_images
 
 import regcli
 from regcli import UserError
@@ -126,10 +126,10 @@ def test_bfloat16_follows_float32():
 
 
 @pytest.mark.parametrize("model", ["cnn", "resnet", "mlp"])
-def test_the_defaults_train_on_pictures_large_enough_for_every_fast_path(model):
+def test_the_defaults_train_on_images_large_enough_for_every_fast_path(model):
     result = train(
         {
-            "data": {"source": "folder", "path": write_pictures("photos", 50, side=64)},
+            "data": {"source": "folder", "path": write_images("photos", 50, side=64)},
             "model": model,
             "train": {"epochs": 8},
         }
@@ -143,7 +143,7 @@ def test_a_missing_device_is_refused():
 
 
 def test_the_live_display_draws_curves_and_keeps_names_as_text():
-    write_pictures("photos", classes=("[red]", "a\x1b]0;x\x07"))
+    write_images("photos", classes=("[red]", "a\x1b]0;x\x07"))
     reader, writer = pty.openpty()
     arguments = ["train", "data={source: folder, path: photos}", "name=../../x", "train.epochs=400"]
     process = subprocess.Popen(

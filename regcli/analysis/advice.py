@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from regcli.analysis.course import Course
+from regcli.analysis.curves import Curves
 from regcli.config import keys, rules
 from regcli.config.load import validated
 from regcli.config.schema import NETWORKS
@@ -11,7 +11,7 @@ from regcli.errors import SettingError
 from regcli.store.records import Advice, Verdict
 
 Suggestions = Iterator[tuple[str, dict[str, Any]]]
-# remedy: (the strength above which it may choke a network, a mild one)
+# regularizer: (the strength above which it may choke a network, a mild one)
 STRONG = {
     "dropout": (0.6, 0.2),
     "l1": (3e-3, 1e-5),
@@ -23,62 +23,62 @@ STRONG = {
 }
 
 
-def advice_for(course: Course, verdict: Verdict, causes: list[str]) -> list[Advice]:
+def advice_for(curves: Curves, verdict: Verdict, causes: list[str]) -> list[Advice]:
     suggestions = (
-        _against_overfitting(course) if verdict == "overfitting" else (s for c in causes for s in _against(c, course))
+        _against_overfitting(curves) if verdict == "overfitting" else (s for c in causes for s in _against(c, curves))
     )
-    return [Advice(text=text, overrides=changes) for text, changes in suggestions if _applies(course, changes)][:3]
+    return [Advice(text=text, overrides=changes) for text, changes in suggestions if _applies(curves, changes)][:3]
 
 
-def strong_remedies(course: Course) -> dict[str, Any]:
+def strong_regularizers(curves: Curves) -> dict[str, Any]:
     """Those far above their usual strength, each with a mild one."""
     strong = {}
-    for name, remedy in course.config.regularizers.items():
+    for name, regularizer in curves.config.regularizers.items():
         limit, mild = STRONG.get(name, (None, None))
-        if name == "weight_decay" and course.config.train.optimizer == "sgd":
+        if name == "weight_decay" and curves.config.train.optimizer == "sgd":
             limit, mild = 0.04, 5e-4
-        if limit and max(value for _, value in remedy) > limit:
+        if limit and max(value for _, value in regularizer) > limit:
             strong[name] = mild
     return strong
 
 
-def _against_overfitting(course: Course) -> Suggestions:
-    config, situation = course.config, course.situation
+def _against_overfitting(curves: Curves) -> Suggestions:
+    config, problem = curves.config, curves.problem
     model, epochs = config.model, config.train.epochs
-    penalty = float(f"{min(1 / course.train_examples, 0.01):.1g}")  # a fixed prior weighs less as the data grows
-    if situation.synthetic:
+    penalty = float(f"{min(1 / curves.train_examples, 0.01):.1g}")  # a fixed prior weighs less as the data grows
+    if problem.synthetic:
         yield "Randomize every factor of the renders", {"regularizers.domain_randomization": True}
         yield "Cancel differences in exposure", {"data.normalize": "picture"}
         yield "Train for longer", {"train.epochs": 2 * epochs}
         return
-    if situation.images and not course.has("augmentation"):
+    if problem.images and not curves.has("augmentation"):
         longer = {"train.epochs": 2 * epochs} if epochs <= 50 else {}
         yield (
-            "Augment: small turns, shifts and changes of light make each picture new",
+            "Augment: small turns, shifts and changes of light make each image new",
             {"regularizers.augmentation": True} | longer,
         )
     if model.name == "polynomial" or model.depth == 0:
         l2 = keys.value_at(config.document(), "regularizers.l2")
         yield "Penalize large weights", {"regularizers.l2": 10 * l2 if l2 else 0.01}
-    if not course.has("dropout"):
-        also = {} if situation.images or course.has("l1") or course.has("l2") else {"regularizers.l2": penalty}
+    if not curves.has("dropout"):
+        also = {} if problem.images or curves.has("l1") or curves.has("l2") else {"regularizers.l2": penalty}
         yield "Add dropout" + " and a penalty on large weights" * bool(also), {"regularizers.dropout": 0.3} | also
-    if situation.classification and not course.has("mixup") and not course.has("label_smoothing"):
+    if problem.classification and not curves.has("mixup") and not curves.has("label_smoothing"):
         yield "Soften the labels", {"regularizers.mixup": 0.4, "regularizers.label_smoothing": 0.1}
-    if not course.has("weight_decay"):
+    if not curves.has("weight_decay"):
         yield "Decay the weights", {"regularizers.weight_decay": 0.005 if config.train.optimizer == "sgd" else 0.3}
-    if config.data.limit and config.data.limit == course.train_examples:
+    if config.data.limit and config.data.limit == curves.train_examples:
         yield "Use all the training data", {"data.limit": None}
     if model.name == "polynomial":
         yield "Lower the degree", {"model.depth": max(1, (model.depth or 0) // 2)}
     if model.width:
         yield "Make the network narrower", {"model.width": max(1, model.width // 2)}
-    if not course.has("early_stopping"):
+    if not curves.has("early_stopping"):
         yield "Stop when validation stops improving", {"regularizers.early_stopping": True}
 
 
-def _against(cause: str, course: Course) -> Suggestions:
-    model, train = course.config.model, course.config.train
+def _against(cause: str, curves: Curves) -> Suggestions:
+    model, train = curves.config.model, curves.config.train
     assert train.learning_rate is not None
     usual_rate = 0.05 if train.optimizer == "sgd" else 0.003
     if cause == "learning rate too high":
@@ -94,7 +94,10 @@ def _against(cause: str, course: Course) -> Suggestions:
             )
         yield "Train for longer", {"train.epochs": max(10, 3 * train.epochs)}
     if cause == "too much regularization":
-        yield "Weaken the remedies", {f"regularizers.{name}": mild for name, mild in strong_remedies(course).items()}
+        yield (
+            "Weaken the regularizers",
+            {f"regularizers.{name}": mild for name, mild in strong_regularizers(curves).items()},
+        )
     if cause == "too little capacity":
         if model.name == "polynomial":
             yield "Raise the degree", {"model.depth": (model.depth or 0) + 2}
@@ -104,15 +107,15 @@ def _against(cause: str, course: Course) -> Suggestions:
             yield "Make the network larger", {"model.width": max(2 * model.width, (width or 0) // 2)} | deeper
         if model.freeze:
             yield "Train the whole network", {"model.freeze": False, "train.learning_rate": 3e-4}
-        if not course.has("batch_norm"):
+        if not curves.has("batch_norm"):
             yield "Add batch norm", {"regularizers.batch_norm": True}
         yield "Train for longer", {"train.epochs": 3 * train.epochs}
 
 
-def _applies(course: Course, changes: dict[str, Any]) -> bool:
+def _applies(curves: Curves, changes: dict[str, Any]) -> bool:
     try:
-        config = validated(keys.changed(course.config.document(), changes))
-        rules.check(config, config.situation(**course.situation.facts))
+        config = validated(keys.changed(curves.config.document(), changes))
+        rules.check(config, config.problem(**curves.problem.facts))
     except SettingError:
         return False
-    return config != course.config
+    return config != curves.config

@@ -10,14 +10,13 @@ from pathlib import Path
 
 import numpy as np
 
-from regcli.analysis.metrics import LOWER_IS_BETTER, Scorer, direction
+from regcli.analysis.metrics import COUNTING_METRICS, LOWER_IS_BETTER, Scorer, direction
 from regcli.analysis.statistics import Estimate, Sample, estimate, paired_effect
 from regcli.store.folder import DamagedFile, RunFolder, damaged
 from regcli.store.records import Result
 from regcli.store.studies import Effect
 
 Replicate = tuple[int, int]  # (fold, seed)
-COUNTING_METRICS = ("accuracy", "balanced_accuracy", "f1")
 
 
 @dataclass(frozen=True)

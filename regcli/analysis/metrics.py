@@ -12,10 +12,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from regcli.store.preprocessing import Preprocessing
 from regcli.store.records import Scores
 
 LOWER_IS_BETTER = ("loss", "rmse", "mae", "distance")
 PLAIN_MEANS = ("loss", "accuracy", "mae", "distance")  # an example's term does not depend on the others
+COUNTING_METRICS = ("accuracy", "balanced_accuracy", "f1")  # these move in steps of one example
 
 
 def direction(metric: str) -> int:
@@ -40,12 +42,42 @@ def log_probabilities(logits: np.ndarray) -> np.ndarray:
     return values
 
 
+def sparse_outputs(logits: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """Return (examples, 2, 2): a (class, log-probability) pair for the label and one for the prediction.
+
+    With thousands of classes, these stand in for the logits. They give every metric but AUC.
+    """
+    classes = np.stack([y, logits.argmax(1)], 1)
+    return np.stack([classes, np.take_along_axis(log_probabilities(logits), classes, 1)], 2).astype(np.float32)
+
+
+def predicted_classes(outputs: np.ndarray) -> np.ndarray:
+    return outputs[:, 1, 0].astype(np.int64) if outputs.ndim == 3 else outputs.argmax(1)
+
+
+def confidences(outputs: np.ndarray) -> np.ndarray:
+    """Return the probability of each example's predicted class."""
+    return np.exp(outputs[:, 1, 1] if outputs.ndim == 3 else log_probabilities(outputs).max(1))
+
+
 @dataclass(frozen=True)
 class Scorer:
     """Scores (examples, classes) logits against class numbers, or standardized outputs against like targets."""
 
     target_std: tuple[float, ...] = ()  # empty for classification
     absolute: bool = False  # whether the regression loss is |ŷ−y|
+    target_mean: tuple[float, ...] = ()
+    log_targets: bool = False  # whether logarithms were standardized; the loss is on those, and other metrics are not
+
+    @classmethod
+    def of(cls, preprocessing: Preprocessing, loss: str | None) -> Scorer:
+        std, mean = tuple(preprocessing.target_std), tuple(preprocessing.target_mean)
+        return cls(std, loss == "mae", mean, preprocessing.target_transform == "log")
+
+    def in_units(self, standardized: np.ndarray) -> np.ndarray:
+        """Return regression outputs or targets in the units of the data."""
+        values = standardized.astype(np.float64) * self.target_std + (self.target_mean or 0)
+        return np.exp(values) if self.log_targets else values
 
     def scores(self, metrics: Iterable[str], outputs: np.ndarray, y: np.ndarray) -> Scores:
         return self.with_parts(metrics, outputs, y, ())[0]
@@ -75,15 +107,17 @@ class Scorer:
         error = outputs.astype(np.float64) - y
         if metric == "loss":
             return (np.abs(error) if self.absolute else 0.5 * error**2).mean(1)
+        y = self.in_units(y)
+        error = self.in_units(outputs) - y
         if metric == "mae":
-            return np.abs(error * self.target_std).mean(1)
+            return np.abs(error).mean(1)
         if metric == "distance":
-            return np.linalg.norm(error * self.target_std, axis=1)
-        squared = ((error * self.target_std) ** 2).mean(1)
+            return np.linalg.norm(error, axis=1)
+        squared = (error**2).mean(1)
         mse = squared.mean()
         if metric == "rmse":
             return (squared + mse) / (2 * np.sqrt(mse)) if mse else squared
-        spread = (((y - y.mean(0, dtype=np.float64)) * self.target_std) ** 2).mean(1)
+        spread = ((y - y.mean(0)) ** 2).mean(1)
         unexplained = mse / spread.mean()
         return 1 - unexplained - (squared - unexplained * spread) / spread.mean()
 
@@ -93,16 +127,17 @@ def _mean(terms: np.ndarray) -> float:
     return float(f"{terms.sum() / len(terms):.12g}")
 
 
-def _classification(metric: str, logits: np.ndarray, y: np.ndarray) -> np.ndarray:
-    count, classes = logits.shape
+def _classification(metric: str, outputs: np.ndarray, y: np.ndarray) -> np.ndarray:
+    count, sparse = len(y), outputs.ndim == 3
     if metric == "loss":
-        return -log_probabilities(logits)[np.arange(count), y]
+        return -outputs[:, 0, 1].astype(np.float64) if sparse else -log_probabilities(outputs)[np.arange(count), y]
     if metric == "auc":
-        return _auc(log_probabilities(logits), y)
-    predicted = logits.argmax(1)
+        return np.full(count, np.nan) if sparse else _auc(log_probabilities(outputs), y)
+    predicted = predicted_classes(outputs)
     correct = (predicted == y) * 1.0
     if metric == "accuracy":
         return correct
+    classes = max(y.max(), predicted.max()) + 1
     actual, hits = np.bincount(y, minlength=classes), np.bincount(y, correct, classes)
     if metric == "balanced_accuracy":
         recall = hits / actual

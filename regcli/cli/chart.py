@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 from rich.text import Text
 
-from regcli.cli.screen import printable
+from regcli.escaping import printable
 
 STYLES = ("cyan", "magenta", "yellow")
 DOTS = ((0x01, 0x02, 0x04, 0x40), (0x08, 0x10, 0x20, 0x80))  # [column][row] of a 2x4 cell

@@ -10,7 +10,21 @@ from typing import Annotated, NoReturn
 import typer
 
 import regcli
-from regcli.cli import training, using
+from regcli.cli import (
+    ablate,
+    compare,
+    evaluate,
+    explain,
+    export,
+    init,
+    predict,
+    preview,
+    report,
+    schema,
+    sweep,
+    train,
+    tune,
+)
 from regcli.errors import UserError
 
 # Plain help is several times quicker to print than Rich's.
@@ -21,19 +35,19 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 for command in (
-    using.init,
-    training.train,
-    training.ablate,
-    training.sweep,
-    training.tune,
-    training.compare,
-    using.report,
-    using.preview,
-    using.predict,
-    using.evaluate,
-    using.export,
-    using.explain,
-    using.schema,
+    init.init,
+    train.train,
+    ablate.ablate,
+    sweep.sweep,
+    tune.tune,
+    compare.compare,
+    report.report,
+    preview.preview,
+    predict.predict,
+    evaluate.evaluate,
+    export.export,
+    explain.explain,
+    schema.schema,
 ):
     app.command()(command)
 
@@ -50,7 +64,7 @@ def options(
         bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version and exit.")
     ] = False,
 ) -> None:
-    """Find out whether a network overfits, why, and which remedy really helps.
+    """Find out whether a network overfits, why, and which regularizer really helps.
 
     Start with `regcli train`, which runs a quickstart, or with `regcli init YOUR_DATA`.
     """
@@ -87,7 +101,7 @@ def main() -> NoReturn:
 
 
 def _failed(message: str, status: int) -> int:
-    from regcli.cli.screen import printable
+    from regcli.escaping import printable
 
     print(f"error: {printable(message)}", file=sys.stderr)
     return status

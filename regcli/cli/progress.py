@@ -46,18 +46,24 @@ class Progress(Watcher):
             self.live.stop()
 
     def begin(self, config: Config, dataset: Dataset) -> None:
-        known, sizes = dataset.preprocessing, dataset.sizes
-        inputs = f"{known.shape[1]}x{known.shape[0]} pictures" if known.images else counted(known.shape[0], "input")
+        preprocessing, sizes = dataset.preprocessing, dataset.sizes
+        inputs = (
+            f"{preprocessing.shape[1]}x{preprocessing.shape[0]} images"
+            if preprocessing.images
+            else counted(preprocessing.shape[0], "input")
+        )
         task = (
-            f"{counted(len(known.classes), 'class')} ({listing(known.classes, 4)})"
-            if known.classes
-            else f"regression of {listing(known.targets)}"
+            f"{counted(len(preprocessing.classes), 'class')} ({listing(preprocessing.classes, 4)})"
+            if preprocessing.classes
+            else f"regression of {listing(preprocessing.targets)}"
         )
         self.screen.line(
             f"Data: {sizes['train']:,} train, {sizes['val']:,} validation, {sizes['test']:,} test; {inputs}; {task}"
         )
         for note in dataset.notes:
             self.screen.line(f"  {note}", style="dim")
+        for finding in dataset.findings:
+            self.screen.line(f"  {finding.text}", style="yellow")
         for item in dataset.skipped[:20]:
             self.screen.line(f"  Left out {item.input}: {item.reason}", style="yellow")
         if len(dataset.skipped) > 20:
@@ -65,7 +71,7 @@ class Progress(Watcher):
                 f"  result.json names {len(dataset.skipped) - 20:,} more files that were left out.", style="yellow"
             )
         self.screen.line(
-            f"Model: {config.model.name}; remedies: "
+            f"Model: {config.model.name}; regularizers: "
             f"{', '.join(name for name, _ in config.regularizers.items()) or 'none'}"
         )
 
@@ -119,7 +125,7 @@ class Progress(Watcher):
 
     def tried(self, trials: Sequence[Trial], budget: int, metric: str) -> None:
         from regcli.analysis.metrics import direction, formatted
-        from regcli.analysis.wording import changes
+        from regcli.reporting.sentences import changes
 
         *before, trial = trials
         best = max(

@@ -9,11 +9,11 @@ from rich.text import Text
 
 from regcli.analysis.arms import Arm
 from regcli.analysis.metrics import formatted
-from regcli.analysis.tables import score_table
-from regcli.analysis.wording import metric_name, span, transfer_in_words
 from regcli.cli.chart import chart
 from regcli.cli.screen import Screen, text, verdict
 from regcli.errors import counted
+from regcli.reporting.sentences import metric_name, span, transfer_in_words
+from regcli.reporting.tables import score_table
 from regcli.store.folder import RunFolder
 from regcli.store.records import Epoch, Result
 

@@ -1,7 +1,5 @@
 """Printing. Names come from users' files, so nothing is read as markup and control characters are made visible."""
 
-import re
-import shlex
 import sys
 from collections.abc import Iterable, Sequence
 
@@ -11,18 +9,15 @@ from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from regcli.escaping import printable, shell_command
+
 Cell = str | Text
-UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 COLOURS = {
     **dict.fromkeys(("good_fit", "helps", "best"), "bold green"),
     **dict.fromkeys(("overfitting", "underfitting", "still_improving"), "bold yellow"),
     **dict.fromkeys(("diverged", "failed", "hurts"), "bold red"),
     **dict.fromkeys(("negligible", "inconclusive"), "dim"),
 }
-
-
-def printable(words: str) -> str:
-    return UNPRINTABLE.sub(lambda found: repr(found[0])[1:-1], words)
 
 
 def text(words: str, style: str = "") -> Text:
@@ -47,7 +42,7 @@ class Screen:
 
     def command(self, *words: str) -> None:
         """Never wrapped by us, so that it can be copied whole."""
-        self.console.print(text(f"  {shlex.join(words)}", "cyan"), soft_wrap=True)
+        self.console.print(text(f"  {shell_command(words)}", "cyan"), soft_wrap=True)
 
     def show(self, renderable: RenderableType) -> None:
         self.console.print(renderable)

@@ -10,7 +10,7 @@ from pydantic.fields import FieldInfo
 
 from regcli.config.schema import Config
 from regcli.errors import nearest, suggest
-from regcli.regularizers import REMEDIES
+from regcli.regularizers import REGULARIZERS
 from regcli.settings import Range
 
 Document = dict[str, Any]
@@ -66,9 +66,9 @@ def spelled_out(path: list[str], value: Any) -> Document:
         return value
     if isinstance(value, str) and path in (["model"], ["data"]):
         return {"name" if path == ["model"] else "source": value}
-    if value is not None and len(path) == 2 and path[0] == "regularizers" and path[1] in REMEDIES:
+    if value is not None and len(path) == 2 and path[0] == "regularizers" and path[1] in REGULARIZERS:
         with suppress(ValueError):
-            return {name: field for name, field in REMEDIES[path[1]].model_validate(value) if field}
+            return {name: field for name, field in REGULARIZERS[path[1]].model_validate(value) if field}
     return {}
 
 

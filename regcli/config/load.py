@@ -11,28 +11,17 @@ from typing import Any
 from pydantic import ValidationError
 
 from regcli.config import keys, rules
+from regcli.config.data import PATH_KEYS, VERBATIM_KEYS, is_number
 from regcli.config.keys import Document
-from regcli.config.schema import Config, is_number
+from regcli.config.schema import Config
 from regcli.config.yaml_text import Lines, parse_yaml, read_yaml, write_yaml
 from regcli.errors import SettingError, UserError, suggest
-from regcli.regularizers import REMEDIES
-from regcli.regularizers.base import Situation
+from regcli.regularizers import REGULARIZERS
+from regcli.regularizers.base import Problem
 from regcli.settings import Range
 
 ConfigSource = Path | str | Mapping[str, Any] | None
 QUICKSTART = Path(__file__).with_name("quickstart.yaml")
-PATH_KEYS = ("data.path", "data.backgrounds", "data.val", "data.test", "model.name")
-# In an override, the values of these keys are taken as typed: a pattern or a file name is not YAML.
-VERBATIM_KEYS = (
-    "name",
-    "data.path",
-    "data.backgrounds",
-    "data.val",
-    "data.test",
-    "data.group",
-    "data.time",
-    "data.decimal",
-)
 
 
 @dataclass(frozen=True)
@@ -79,7 +68,7 @@ def load(source: ConfigSource = None, overrides: Mapping[str, Any] | None = None
         document = keys.changed(document, origin.overrides)
         typed = {key: keys.value_at(document, key) for key in PATH_KEYS}
         config = validated(keys.changed(document, _anchored(typed, Path.cwd())))
-        rules.check(config, config.situation())
+        rules.check(config, config.problem())
         _check_space(config)
     return config, origin
 
@@ -115,13 +104,13 @@ def require_key(key: str) -> None:
         raise SettingError(key, keys.unknown(key))
 
 
-def vary(config: Config, changes: Document, situation: Situation | None = None) -> Config:
+def vary(config: Config, changes: Document, problem: Problem | None = None) -> Config:
     """The config with some settings changed, and without the others that those changes leave with no effect."""
-    known = situation.facts if situation else {}
+    known = problem.facts if problem else {}
     varied = validated(keys.changed(config.document(), changes))
-    if idle := [key for key, _ in rules.idle_settings(varied, varied.situation(**known))]:
+    if idle := [key for key, _ in rules.idle_settings(varied, varied.problem(**known))]:
         varied = validated(keys.changed(varied.document(), dict.fromkeys(idle)))
-    rules.check(varied, varied.situation(**known))
+    rules.check(varied, varied.problem(**known))
     return varied
 
 
@@ -142,7 +131,7 @@ def _explained(found: Any) -> SettingError:
         return SettingError(
             key, "this is required." + (" For a start: `data: {source: digits}`." if path[0] == "data" else "")
         )
-    if len(path) == 3 and path[1] in REMEDIES and path[2] == REMEDIES[path[1]].main:
+    if len(path) == 3 and path[1] in REGULARIZERS and path[2] == REGULARIZERS[path[1]].main:
         key = key.rpartition(".")[0]
     if found["type"] == "literal_error":
         choices = re.findall("'(.*?)'", found["ctx"]["expected"])

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from regcli.config.schema import Data
+from regcli.config.data import Data
 from regcli.data.examples import Examples, Source, content_hashes, repeats_are_natural, task_note, whole_number_classes
 from regcli.errors import UserError, counted, listing
 from regcli.seeds import digest
@@ -52,16 +52,16 @@ def read_labelled(path: Path, task: str | None, notes: list[str]) -> Examples:
         raise UserError(f"{path}: regression needs numbers in y, not {y.dtype}.")
     else:
         y = y.astype(np.float64)
-    twins = content_hashes(x)
-    natural = x.ndim == 2 and repeats_are_natural(twins, x.T)
-    return Examples(x, y, digest(twins, y), digest(twins, y), None if natural else twins, usable=usable)
+    duplicates = content_hashes(x)
+    natural = x.ndim == 2 and repeats_are_natural(duplicates, x.T)
+    return Examples(x, y, digest(duplicates, y), digest(duplicates, y), None if natural else duplicates, usable=usable)
 
 
 def read_inputs(path: Path) -> np.ndarray:
-    """(n, features), or (n, height, width, channels) from any of the usual layouts of pictures."""
+    """(n, features), or (n, height, width, channels) from any of the usual layouts of images."""
     x = _array(path, "x")
     if x.dtype.kind not in "iufb" or not x.size or not 1 <= x.ndim <= 4:
-        raise UserError(f"{path}: x must hold rows of numbers or pictures, not {x.dtype} of shape {x.shape}.")
+        raise UserError(f"{path}: x must hold rows of numbers or images, not {x.dtype} of shape {x.shape}.")
     if not np.isfinite(x).all():
         row = np.argwhere(~np.isfinite(x))[0, 0]
         raise UserError(
@@ -73,7 +73,7 @@ def read_inputs(path: Path) -> np.ndarray:
         x = x[..., None]
     elif x.shape[3] > 4:
         if x.shape[1] > 4:
-            raise UserError(f"{path}: pictures may have 1 to 4 channels, first or last, but x's shape is {x.shape}.")
+            raise UserError(f"{path}: images may have 1 to 4 channels, first or last, but x's shape is {x.shape}.")
         x = x.transpose(0, 2, 3, 1)
     return np.ascontiguousarray(x, np.uint8 if x.dtype == np.uint8 else np.float32)
 

@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from regcli.config.schema import Data
-from regcli.data.cache import Pictures, cache_folder, cached, stamps
+from regcli.config.data import Data
 from regcli.data.examples import Examples, Source
+from regcli.data.images.cache import CachedImages, cache_folder, cached, stamps
 from regcli.errors import UserError
 from regcli.seeds import digest, stream
 
@@ -56,7 +56,7 @@ def read_published(data: Data) -> Source:
             f"{folder} is not a folder. data.path must be the folder that holds {', '.join(PUBLISHED[data.source][1])}."
         )
 
-    def part(train: bool) -> Pictures:
+    def part(train: bool) -> CachedImages:
         def decode(facts: dict[str, Any]) -> Iterator[np.ndarray]:
             pixels, facts["labels"], facts["classes"] = _load(data.source, folder, train, download=not data.path)
             return _sized(pixels, data.image_size)
@@ -69,7 +69,7 @@ def read_published(data: Data) -> Source:
     return Source(parts, classes=stored["train"].facts["classes"])
 
 
-def _examples(name: object, stored: Pictures) -> Examples:
+def _examples(name: object, stored: CachedImages) -> Examples:
     y = np.array(stored.facts["labels"]).astype(str)
     return Examples(stored.pixels, y, digest(name, y), digest(stored.hashes, y), stored.hashes)
 
@@ -77,12 +77,12 @@ def _examples(name: object, stored: Pictures) -> Examples:
 def _sized(pixels: Iterable[np.ndarray], side: int | None) -> Iterator[np.ndarray]:
     from PIL import Image
 
-    from regcli.data.pictures import resized
+    from regcli.data.images.decoding import resized
 
-    for picture in pixels:
-        if side and picture.shape[:2] != (side, side):
-            picture = np.asarray(resized(Image.fromarray(picture.squeeze()), side, side)).reshape(side, side, -1)
-        yield picture
+    for image in pixels:
+        if side and image.shape[:2] != (side, side):
+            image = np.asarray(resized(Image.fromarray(image.squeeze()), side, side)).reshape(side, side, -1)
+        yield image
 
 
 def _published_files(source: str, folder: Path) -> dict[str, Path]:

@@ -2,28 +2,27 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
 import numpy as np
 
-from regcli.analysis.baselines import Baselines, baselines
-from regcli.analysis.metrics import Scorer
 from regcli.config.schema import Config
 from regcli.data import splits
-from regcli.regularizers.base import Situation
+from regcli.data.synthetic.world import Drawings, Scene
+from regcli.regularizers.base import Problem
 from regcli.store.folder import code_id
-from regcli.store.records import Preprocessing, Result, Skipped
-from regcli.synthesis.world import Drawings, Scene
+from regcli.store.preprocessing import Preprocessing
+from regcli.store.records import Finding, Result, Skipped
 
 GAP_SAMPLE = 2000  # training examples that are scored after each epoch
 
 
 @dataclass(frozen=True)
 class Split:
-    """The inputs are `x[rows]`: pictures stay in the cache that they share, and are never copied whole."""
+    """The inputs are `x[rows]`: images stay in the cache that they share, and are never copied whole."""
 
     x: np.ndarray  # (n, height, width, channels) raw pixels, or (n, features) standardized
     rows: np.ndarray
@@ -50,8 +49,11 @@ class Dataset:
     split_id: str
     notes: list[str]
     skipped: list[Skipped]
-    world: Drawings | Scene | None = None  # renders the training pictures, of which `train` then holds only the number
+    world: Drawings | Scene | None = None  # renders the training images, of which `train` then holds only the number
     real: tuple[str, ...] = ()  # with a world: the splits that are photos
+    findings: list[Finding] = field(default_factory=list)
+    # Stored with the run as `train.fingerprints`, so that `evaluate` can count the examples that it trained on.
+    train_fingerprints: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
 
     @property
     def sizes(self) -> dict[str, int]:
@@ -60,24 +62,11 @@ class Dataset:
     @cached_property
     def train_sample(self) -> Split:
         """Fixed, unaugmented training examples, scored exactly as validation is, so that the gap is like for like."""
-        # Pictures are costly to score, and a sample much larger than the validation set would not sharpen the gap.
+        # Images are costly to score, and a sample much larger than the validation set would not sharpen the gap.
         return self.train.sample(min(GAP_SAMPLE, max(500, len(self.val))) if self.preprocessing.images else GAP_SAMPLE)
-
-    @cached_property
-    def baselines(self) -> Baselines:
-        return self.baselines_from(self.train_sample)
-
-    def baselines_from(self, train: Split) -> Baselines:
-        val = (self.val if len(self.val) else train).sample(1000)
-        step = slice(None, None, max(1, max(train.x.shape[1:3]) // 12))
-        small = (lambda s: s.x[:, step, step][s.rows]) if self.preprocessing.images else (lambda s: s.x[s.rows, :1000])
-        return baselines(small(train), train.y, small(val), val.y, len(self.preprocessing.classes))
 
     def metric(self, config: Config) -> str:
         return config.train.metric or self.default_metric
-
-    def scorer(self, config: Config) -> Scorer:
-        return Scorer(tuple(self.preprocessing.target_std), config.train.loss == "mae")
 
     def result(self, config: Config, path: Path, status: Literal["done", "diverged", "failed"]) -> Result:
         """As much of a run's result as is known before it trains."""
@@ -90,6 +79,7 @@ class Dataset:
             examples=self.sizes,
             metric=self.metric(config),
             notes=self.notes,
+            findings=self.findings,
             skipped=self.skipped,
             config=config.document(),
             data_id=self.data_id,
@@ -97,8 +87,10 @@ class Dataset:
             code_id=code_id(config),
         )
 
-    def situation(self, config: Config) -> Situation:
-        known = self.preprocessing
-        return config.situation(
-            images=known.images, colour=known.images and known.shape[2] == 3, classification=bool(known.classes)
+    def problem(self, config: Config) -> Problem:
+        preprocessing = self.preprocessing
+        return config.problem(
+            images=preprocessing.images,
+            colour=preprocessing.images and preprocessing.shape[2] == 3,
+            classification=bool(preprocessing.classes),
         )

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from regcli.store.records import Skipped
+from regcli.store.records import Finding, Skipped
 
 if TYPE_CHECKING:
-    from regcli.data.table_file import Table
+    from regcli.data.tables.table import Table
 
 MAX_CLASSES = 10_000
 
@@ -26,11 +26,12 @@ class Examples:
     y: np.ndarray  # (n,) class names, or (n, outputs) numbers
     identity: str  # the same at any image size and for any choice of columns
     content: str  # changes with any input or target
-    twins: np.ndarray | None = None  # equal for identical inputs; None where repeats are no leak
+    duplicates: np.ndarray | None = None  # equal for identical inputs; None where repeats are no leak
     groups: np.ndarray | None = None
     times: np.ndarray | None = None
     strata: np.ndarray | None = None  # what splits and subsets are spread evenly over, if not `y`
     usable: np.ndarray | None = None  # a mask; x may have rows that could not be read
+    fingerprints: np.ndarray | None = None  # an int64 hash of each input, by which `evaluate` recognizes it
 
     @property
     def spread_over(self) -> np.ndarray:
@@ -47,6 +48,7 @@ class Source:
     targets: list[str] = field(default_factory=list)  # the names of the target columns
     classes: list[str] | None = None  # in the source's own order, where it has one
     notes: list[str] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
     skipped: list[Skipped] = field(default_factory=list)
 
 
@@ -63,12 +65,12 @@ def natural_order(names: Iterable[str]) -> list[str]:
     return sorted(names, key=lambda name: (re.sub(r"[0-9]+", lambda digits: digits[0].zfill(20), name), name))
 
 
-def repeats_are_natural(twins: np.ndarray, columns: Iterable[np.ndarray]) -> bool:
+def repeats_are_natural(duplicates: np.ndarray, columns: Iterable[np.ndarray]) -> bool:
     """Whether the columns take so few values that independent rows would often be equal by chance."""
-    if len(np.unique(twins)) > len(twins) / 2:
+    if len(np.unique(duplicates)) > len(duplicates) / 2:
         return False
-    chance = np.prod([((np.unique(column, return_counts=True)[1] / len(twins)) ** 2).sum() for column in columns])
-    return bool(chance * len(twins) > 1)
+    chance = np.prod([((np.unique(column, return_counts=True)[1] / len(duplicates)) ** 2).sum() for column in columns])
+    return bool(chance * len(duplicates) > 1)
 
 
 def whole_number_classes(values: np.ndarray) -> bool:

@@ -8,22 +8,22 @@ from importlib import import_module
 
 import numpy as np
 
-from regcli.config.schema import PUBLISHED_SETS, SYNTHETIC_SOURCES, Data
+from regcli.config.data import PUBLISHED_SETS, SYNTHETIC_SOURCES, Data
 from regcli.data import splits
 from regcli.data.dataset import Dataset, Split
 from regcli.data.examples import MAX_CLASSES, Examples, Source, natural_order
 from regcli.data.scaling import encoded_targets, spread, standardized
 from regcli.errors import UserError, counted, listing
 from regcli.seeds import digest, stream
-from regcli.store.records import Preprocessing
+from regcli.store.preprocessing import Preprocessing
 
-# source -> module and function. Imported on use, so that pictures do not wait for the table libraries.
+# source -> module and function. Imported on use, so that images do not wait for the table libraries.
 READERS = {
     "digits": ("builtin", "read_digits"),
     "curve": ("builtin", "read_curve"),
     **dict.fromkeys(PUBLISHED_SETS, ("builtin", "read_published")),
-    "folder": ("folders", "read_folder"),
-    "table": ("tables", "read_tables"),
+    "folder": ("images.folders", "read_folder"),
+    "table": ("tables.source", "read_tables"),
     "arrays": ("arrays", "read_arrays"),
 }
 UNEVEN = 4  # the ratio of the largest class to the smallest from which plain accuracy misleads
@@ -37,7 +37,7 @@ def loader() -> Callable[[Data], Dataset]:
     @lru_cache(6)
     def load(data: Data) -> Dataset:
         if data.source in SYNTHETIC_SOURCES:
-            from regcli.data.synthetic import synthetic_dataset
+            from regcli.data.synthetic.source import synthetic_dataset
 
             return synthetic_dataset(data)
         return prepared(read(data.model_copy(update=only_splitting)), data)
@@ -62,16 +62,16 @@ def prepared(source: Source, data: Data) -> Dataset:
             )
         rows["train"] = splits.subset(whole_training, pool.spread_over, data.limit, data.split_seed, "limit")
 
-    known, inputs = _fit_inputs(parts, rows, whole_training, data, notes)
-    known = known.model_copy(update=_fit_targets(source, rows["train"]))
-    y = {split: encoded_targets(parts[split].y[rows[split]], known, split) for split in parts}
-    metric = _default_metric(y, known, notes)
+    preprocessing, inputs = _fit_inputs(source, parts, rows, whole_training, data, notes)
+    preprocessing = preprocessing.model_copy(update=_fit_targets(source, rows["train"]))
+    y = {split: encoded_targets(parts[split].y[rows[split]], preprocessing, split) for split in parts}
+    metric = _default_metric(y, preprocessing, notes)
     if data.label_noise:
-        y["train"] = _with_noise(y["train"], len(known.classes), data)
+        y["train"] = _with_noise(y["train"], len(preprocessing.classes), data)
     ready = {}
     for split, part in parts.items():
         group = np.zeros(len(part.y), np.int64)
-        group[part.rows] = splits.units(Examples(part.x, part.y, "", "", part.twins, part.groups), part.rows)
+        group[part.rows] = splits.units(Examples(part.x, part.y, "", "", part.duplicates, part.groups), part.rows)
         ready[split] = Split(*inputs[split], y[split], group[rows[split]])
 
     scored = np.union1d(whole_training, rows["val"]) if data.folds else rows["val"]
@@ -79,7 +79,7 @@ def prepared(source: Source, data: Data) -> Dataset:
         ready["train"],
         ready["val"],
         ready["test"],
-        preprocessing=known,
+        preprocessing=preprocessing,
         default_metric=metric,
         own_validation="val" in source.parts,
         data_id=digest([(split, part.content) for split, part in source.parts.items()]),
@@ -92,45 +92,41 @@ def prepared(source: Source, data: Data) -> Dataset:
         ),
         notes=list(dict.fromkeys(notes)),
         skipped=source.skipped,
+        findings=source.findings,
+        train_fingerprints=np.zeros(0, np.int64) if pool.fingerprints is None else pool.fingerprints[rows["train"]],
     )
 
 
 def _fit_inputs(
-    parts: dict[str, Examples], rows: splits.Rows, whole_training: np.ndarray, data: Data, notes: list[str]
+    source: Source,
+    parts: dict[str, Examples],
+    rows: splits.Rows,
+    whole_training: np.ndarray,
+    data: Data,
+    notes: list[str],
 ) -> tuple[Preprocessing, dict[str, tuple[np.ndarray, np.ndarray]]]:
     """The preprocessing of the inputs, and each split's `x` and `rows`."""
     pool = parts["train"].x
     if not isinstance(pool, np.ndarray):
-        from regcli.data import columns
+        from regcli.data.tables import columns
 
-        known = columns.fitted(pool, rows["train"], whole_training, data, notes)
-        encoded = {split: columns.encoded(part.x, rows[split], known) for split, part in parts.items()}  # type: ignore[arg-type]
-        return known, {split: (x, np.arange(len(x))) for split, x in encoded.items()}
+        preprocessing = columns.fitted(pool, rows["train"], whole_training, data, notes)
+        encoded = {split: columns.encoded(part.x, rows[split], preprocessing) for split, part in parts.items()}  # type: ignore[arg-type]
+        return preprocessing, {split: (x, np.arange(len(x))) for split, x in encoded.items()}
 
     xs = {split: np.asarray(part.x) for split, part in parts.items()}
     if pool.ndim == 2:
         train = pool[rows["train"]]
-        known = Preprocessing(
+        preprocessing = Preprocessing(
             shape=pool.shape[1:], mean=train.mean(0, dtype=np.float64).tolist(), std=spread(train).tolist()
         )
-        return known, {
-            split: (standardized(x[rows[split]], known), np.arange(len(rows[split]))) for split, x in xs.items()
+        return preprocessing, {
+            split: (standardized(x[rows[split]], preprocessing), np.arange(len(rows[split]))) for split, x in xs.items()
         }
 
-    from regcli.data.pictures import with_channels
+    from regcli.data.images.normalization import fit_images
 
-    sample = pool[rows["train"][:: max(1, len(rows["train"]) * pool[0].size // 4_000_000)]]
-    low, high = (0.0, 255.0)
-    if pool.dtype != np.uint8:
-        flat = pool.reshape(len(pool), -1)
-        low, high = float(flat.min(1)[rows["train"]].min()), float(flat.max(1)[rows["train"]].max())
-        high = high if high > low else low + 1
-    channels = [(sample[..., channel].ravel() - np.float32(low)) / (high - low) for channel in range(pool.shape[3])]
-    mean, std = [float(c.mean(dtype=np.float64)) for c in channels], [float(spread(c)) for c in channels]
-    known = Preprocessing(
-        shape=pool.shape[1:], mean=mean, std=std, pixel_range=(low, high), per_picture=data.normalize == "picture"
-    )
-    return known, {split: (with_channels(x, pool.shape[3]), rows[split]) for split, x in xs.items()}
+    return fit_images(source, rows, data)
 
 
 def _fit_targets(source: Source, rows: np.ndarray) -> dict[str, object]:
@@ -148,12 +144,12 @@ def _fit_targets(source: Source, rows: np.ndarray) -> dict[str, object]:
     return {"targets": source.targets, "classes": classes}
 
 
-def _default_metric(y: dict[str, np.ndarray], known: Preprocessing, notes: list[str]) -> str:
-    if not known.classes:
+def _default_metric(y: dict[str, np.ndarray], preprocessing: Preprocessing, notes: list[str]) -> str:
+    if not preprocessing.classes:
         return "rmse"
-    counts = {split: np.bincount(labels, minlength=len(known.classes)) for split, labels in y.items()}
+    counts = {split: np.bincount(labels, minlength=len(preprocessing.classes)) for split, labels in y.items()}
     for split, name in (("train", "training"), ("val", "validation"), ("test", "test")):
-        if len(y[split]) and (absent := [c for c, count in zip(known.classes, counts[split]) if not count]):
+        if len(y[split]) and (absent := [c for c, count in zip(preprocessing.classes, counts[split]) if not count]):
             notes.append(f"The {name} data has no example of: {listing(absent)}. A rare class goes to training first.")
     seen = counts["train"] + counts["val"]  # the same in every fold
     if seen.max() < UNEVEN * seen[seen > 0].min():

@@ -6,7 +6,7 @@ the class shares of the whole. Splits, folds and subsets are all stretches of su
 
 import numpy as np
 
-from regcli.config.schema import Data
+from regcli.config.data import Data
 from regcli.data.examples import Examples
 from regcli.errors import SettingError, UserError, counted
 from regcli.seeds import stream
@@ -78,7 +78,7 @@ def subset(rows: np.ndarray, y: np.ndarray, limit: int, seed: int, purpose: str)
 
 def units(examples: Examples, rows: np.ndarray) -> np.ndarray:
     """A number for each row that it shares with its twins, its group and its moment, counted by first appearance."""
-    ties = [tie[rows] for tie in (examples.twins, examples.groups, examples.times) if tie is not None]
+    ties = [tie[rows] for tie in (examples.duplicates, examples.groups, examples.times) if tie is not None]
     codes = [np.unique(tie, return_inverse=True)[1] for tie in ties]
     unit = np.arange(len(rows))
     while True:  # pass the lowest row number along every tie until it settles
@@ -120,7 +120,7 @@ def without_leaks(parts: dict[str, Examples], notes: list[str]) -> Rows:
     for split, judge in (("val", "test"), ("train", "test"), ("train", "val")):
         if split not in parts or judge not in parts:
             continue
-        for tie, relation in (("twins", "also in"), ("groups", "of a group that is in")):
+        for tie, relation in (("duplicates", "also in"), ("groups", "of a group that is in")):
             mine, theirs = getattr(parts[split], tie), getattr(parts[judge], tie)
             if mine is None or theirs is None or not len(rows[split]):
                 continue

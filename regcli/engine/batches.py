@@ -13,11 +13,11 @@ from torch import Tensor
 from regcli.config.schema import Config
 from regcli.data.dataset import Dataset, Split
 from regcli.data.scaling import encoded_targets
-from regcli.data.synthetic import as_split, rendered
+from regcli.data.synthetic.source import as_split, rendered
+from regcli.data.synthetic.world import Look, Renderer
 from regcli.regularizers.randomization import DomainRandomization
-from regcli.seeds import Draws, key
-from regcli.store.records import Preprocessing
-from regcli.synthesis.world import Look, Renderer
+from regcli.seeds import RandomStreams, key
+from regcli.store.preprocessing import Preprocessing
 
 # Input values prepared at once: enough to spread each call's overhead, and few enough to stay in a CPU's cache.
 CHUNK_VALUES = {"cpu": 1 << 19, "cuda": 1 << 25, "mps": 1 << 23}
@@ -42,22 +42,24 @@ def batch_sizes(examples: int, batch_size: int) -> list[int]:
 class Inputs:
     """Turns stored examples into network inputs, for training, evaluation, prediction and export alike."""
 
-    def __init__(self, known: Preprocessing, device: torch.device) -> None:
-        self.known, self.device = known, device
-        self.mean, self.std = (torch.tensor(values, device=device).view(-1, 1, 1) for values in (known.mean, known.std))
+    def __init__(self, preprocessing: Preprocessing, device: torch.device) -> None:
+        self.preprocessing, self.device = preprocessing, device
+        self.mean, self.std = (
+            torch.tensor(values, device=device).view(-1, 1, 1) for values in (preprocessing.mean, preprocessing.std)
+        )
 
     def unit_range(self, stored: Tensor) -> Tensor:
-        """Pictures become (batch, channels, height, width) from 0 to 1. Rows are stored standardized."""
-        if not self.known.images:
+        """Images become (batch, channels, height, width) from 0 to 1. Rows are stored standardized."""
+        if not self.preprocessing.images:
             return stored
-        low, high = self.known.pixel_range
+        low, high = self.preprocessing.pixel_range
         x = stored.permute(0, 3, 1, 2).float()
         return (x - low if low else x) / (high - low)
 
     def standardized(self, x: Tensor) -> Tensor:
-        if not self.known.images:
+        if not self.preprocessing.images:
             return x
-        if self.known.per_picture:
+        if self.preprocessing.per_picture:
             x = x - x.mean((2, 3), keepdim=True)
             return (x * (x.square().mean((1, 2, 3), keepdim=True) + 1e-5).rsqrt()).contiguous(
                 memory_format=torch.channels_last
@@ -65,13 +67,13 @@ class Inputs:
         return (x - self.mean).div_(self.std).contiguous(memory_format=torch.channels_last)
 
 
-class Feed:
+class BatchLoader:
     """One split, resident on the device where it fits."""
 
     def __init__(self, split: Split, inputs: Inputs) -> None:
         self.split, self.inputs, self.device = split, inputs, inputs.device
         self._on_device = _placed(split.x, self.device)
-        self.chunk_length = max(1, CHUNK_VALUES[self.device.type] // math.prod(inputs.known.shape))
+        self.chunk_length = max(1, CHUNK_VALUES[self.device.type] // math.prod(inputs.preprocessing.shape))
 
     def stored(self, places: np.ndarray | slice) -> Tensor:
         rows = self.split.rows[places]
@@ -88,44 +90,46 @@ class Feed:
         for start in range(0, len(self.split), length):
             yield self.inputs.standardized(self.inputs.unit_range(self.stored(slice(start, start + length))))
 
-    def epoch(self, config: Config, draws: Draws) -> Iterator[Chunk]:
-        """The training data of the epoch that `draws` is at: shuffled, augmented and mixed."""
-        order = draws.host("order").permutation(len(self.split))
+    def epoch(self, config: Config, streams: RandomStreams) -> Iterator[Chunk]:
+        """The training data of the epoch that `streams` is at: shuffled, augmented and mixed."""
+        order = streams.host("order").permutation(len(self.split))
         sizes = batch_sizes(len(order), config.train.batch_size)
         at_once, start = max(1, self.chunk_length // config.train.batch_size), 0
         for first in range(0, len(sizes), at_once):
             some = sizes[first : first + at_once]
-            x, y = self.varied(order[start : (start := start + sum(some))], some, config, draws)
+            x, y = self.varied(order[start : (start := start + sum(some))], some, config, streams)
             if config.train.class_weights:
                 counts = np.bincount(self.split.y, minlength=y.shape[1])
-                y = y * draws.tensor(np.where(counts, len(order) / (np.count_nonzero(counts) * counts.clip(1)), 1))
+                y = y * streams.tensor(np.where(counts, len(order) / (np.count_nonzero(counts) * counts.clip(1)), 1))
             yield Chunk(self.inputs.standardized(x), y, some)
 
-    def varied(self, places: np.ndarray, sizes: list[int], config: Config, draws: Draws) -> tuple[Tensor, Tensor]:
-        """Examples as the remedies change them, in batches of the given sizes."""
-        x, y = self.examples(places, draws)
-        for remedy in config.remedies:
-            x, y = remedy.augment(x, draws), remedy.targets(y)
-        for remedy in config.using("mix"):
-            mixed = [remedy.mix(*batch, draws) for batch in zip(x.split(sizes), y.split(sizes))]
+    def varied(
+        self, places: np.ndarray, sizes: list[int], config: Config, streams: RandomStreams
+    ) -> tuple[Tensor, Tensor]:
+        """Examples as the regularizers change them, in batches of the given sizes."""
+        x, y = self.examples(places, streams)
+        for regularizer in config.active_regularizers:
+            x, y = regularizer.augment(x, streams), regularizer.targets(y)
+        for regularizer in config.using("mix"):
+            mixed = [regularizer.mix(*batch, streams) for batch in zip(x.split(sizes), y.split(sizes))]
             x, y = map(torch.cat, zip(*mixed))
         return x, y
 
-    def examples(self, places: np.ndarray, draws: Draws) -> tuple[Tensor, Tensor]:
+    def examples(self, places: np.ndarray, streams: RandomStreams) -> tuple[Tensor, Tensor]:
         return self.inputs.unit_range(self.stored(places)), self.targets(self.split.y[places])
 
     def targets(self, values: np.ndarray) -> Tensor:
         y = torch.from_numpy(values).to(self.device, non_blocking=True)
-        if not self.inputs.known.classes:
+        if not self.inputs.preprocessing.classes:
             return y
-        return torch.zeros(len(y), self.inputs.known.outputs, device=self.device).scatter_(1, y[:, None], 1)
+        return torch.zeros(len(y), self.inputs.preprocessing.outputs, device=self.device).scatter_(1, y[:, None], 1)
 
     def close(self) -> None:
         pass
 
 
-class RenderedFeed(Feed):
-    """Training pictures that are rendered as they are needed, so that none is seen twice."""
+class RenderingLoader(BatchLoader):
+    """Training images that are rendered as they are needed, so that none is seen twice."""
 
     def __init__(self, dataset: Dataset, config: Config, inputs: Inputs) -> None:
         assert dataset.world
@@ -134,16 +138,16 @@ class RenderedFeed(Feed):
         self.look = Look(dict(config.regularizers.items()).get("domain_randomization") or DomainRandomization())  # type: ignore[arg-type]
         self.renderer: Renderer | None = None
 
-    def examples(self, places: np.ndarray, draws: Draws) -> tuple[Tensor, Tensor]:
+    def examples(self, places: np.ndarray, streams: RandomStreams) -> tuple[Tensor, Tensor]:
         self.renderer = self.renderer or self.world.renderer(self.look, str(self.device))
-        x, y = self.renderer.render(places, draws)
-        known = self.inputs.known
-        return x, self.targets(y if known.classes else encoded_targets(y, known, "train"))
+        x, y = self.renderer.render(places, streams)
+        preprocessing = self.inputs.preprocessing
+        return x, self.targets(y if preprocessing.classes else encoded_targets(y, preprocessing, "train"))
 
     def sample(self, count: int, seed: int) -> Split:
         """Fixed renders in the training look, from a stream of their own: the synthetic score."""
         x, y = zip(*rendered(self.world, self.look, count, key(seed, "training sample")))
-        return as_split(np.concatenate(x), np.concatenate(y), self.inputs.known)
+        return as_split(np.concatenate(x), np.concatenate(y), self.inputs.preprocessing)
 
     def close(self) -> None:
         if self.renderer:

@@ -3,10 +3,11 @@
 import numpy as np
 import torch
 
-from regcli.analysis.diagnosis import Course, diagnose
+from regcli.analysis.baselines import Baselines, baselines
+from regcli.analysis.diagnosis import Curves, diagnose
 from regcli.analysis.metrics import direction
 from regcli.config.schema import CLASS_METRICS, REGRESSION_METRICS
-from regcli.engine.batches import Feed
+from regcli.engine.batches import BatchLoader
 from regcli.engine.checkpoint import write_tensors
 from regcli.engine.illustrations import fitted_curve, illustrations
 from regcli.engine.run import Run
@@ -15,12 +16,16 @@ from regcli.store.records import Snapshot, Transfer
 
 def finish(run: Run) -> None:
     dataset, arrays = run.dataset, run.selection.arrays
-    test = Feed(dataset.test, run.val.inputs)
-    metrics = ("loss", *(CLASS_METRICS if run.known.classes else REGRESSION_METRICS))
+    test = BatchLoader(dataset.test, run.val.inputs)
+    metrics = ("loss", *(CLASS_METRICS if run.preprocessing.classes else REGRESSION_METRICS))
     outcomes = {
         f"{name}.{what}": getattr(getattr(dataset, name), what) for name in ("val", "test") for what in ("y", "groups")
     }
-    outcomes |= {"target_std": np.array(run.known.target_std), "target_mean": np.array(run.known.target_mean)}
+    outcomes |= {
+        "target_std": np.array(run.preprocessing.target_std),
+        "target_mean": np.array(run.preprocessing.target_mean),
+    }
+    outcomes |= {"target_log": np.array([run.scorer.log_targets]), "train.fingerprints": dataset.train_fingerprints}
 
     def snapshot(which: str, epoch: int) -> Snapshot:
         same_weights = epoch == len(run.history) and "test.last" in outcomes
@@ -47,9 +52,9 @@ def finish(run: Run) -> None:
 
     parameters = sum(parameter.numel() for parameter in run.learner.network.parameters())
     noise = _gap_noise(run) if last and last.val else 0.0
-    course = Course(
+    curves = Curves(
         run.config,
-        dataset.situation(run.config),
+        dataset.problem(run.config),
         run.history,
         run.metric,
         run.best_epoch,
@@ -57,7 +62,7 @@ def finish(run: Run) -> None:
         len(dataset.train),
         len(dataset.val),
         noise,
-        dataset.baselines_from(run.train_sample.split) if dataset.world else dataset.baselines,
+        _baselines(run),
     )
     result = dataset.result(run.config, run.folder.path, "diverged" if run.diverged else "done")
     details = {
@@ -66,7 +71,7 @@ def finish(run: Run) -> None:
         "best": best,
         "last": last,
         "transfer": _transfer(run, best) if best and dataset.world else None,
-        "diagnosis": diagnose(course),
+        "diagnosis": diagnose(curves),
         "environment": run.environment,
         "timings": {"seconds": run.seconds, "examples_per_second": len(run.history) * len(dataset.train) / run.seconds},
     }
@@ -96,3 +101,11 @@ def _gap_noise(run: Run) -> float:
     return float(
         np.sqrt(sum(run.scorer.terms("loss", outputs, split.y).var() / len(split) for outputs, split in splits))
     )
+
+
+def _baselines(run: Run) -> Baselines:
+    train = run.train_sample.split
+    val = (run.dataset.val if len(run.dataset.val) else train).sample(1000)
+    step = slice(None, None, max(1, max(train.x.shape[1:3]) // 12))
+    small = (lambda s: s.x[:, step, step][s.rows]) if run.preprocessing.images else (lambda s: s.x[s.rows, :1000])
+    return baselines(small(train), train.y, small(val), val.y, len(run.preprocessing.classes))

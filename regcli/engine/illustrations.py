@@ -12,12 +12,12 @@ MISTAKES_KEPT = 16
 
 def illustrations(run: Run) -> dict[str, np.ndarray]:
     """What a report draws of the best weights, so that it needs neither the data nor the network."""
-    drawn, known, val = _layer_sizes(run), run.known, run.dataset.val
-    if known.images and known.classes and len(val):
+    drawn, preprocessing, val = _layer_sizes(run), run.preprocessing, run.dataset.val
+    if preprocessing.images and preprocessing.classes and len(val):
         confidence = log_probabilities(run.selection.arrays["best"])
         wrong = np.flatnonzero(confidence.argmax(1) != val.y)
         worst = wrong[np.argsort(-confidence[wrong].max(1), kind="stable")][:MISTAKES_KEPT]
-        step = -(-max(known.shape[:2]) // 128)
+        step = -(-max(preprocessing.shape[:2]) // 128)
         pixels = run.val.inputs.unit_range(run.val.stored(worst))[:, :, ::step, ::step].clamp(0, 1)
         drawn |= {
             "mistakes.places": worst,
@@ -29,15 +29,17 @@ def illustrations(run: Run) -> dict[str, np.ndarray]:
 @torch.no_grad()
 def fitted_curve(run: Run, name: str) -> dict[str, np.ndarray]:
     """For one input and one target: (input, standardized target) points of the data and of the present weights."""
-    known = run.known
-    if known.shape != (1,) or len(known.target_mean) != 1:
+    preprocessing = run.preprocessing
+    if preprocessing.shape != (1,) or len(preprocessing.target_mean) != 1:
         return {}
     splits = {"train": run.train_sample.split.sample(300), "val": run.dataset.val.sample(300)}
     points = {split: np.hstack([some.x[some.rows], some.y]) for split, some in splits.items()}
     xs = np.concatenate(list(points.values()))[:, 0]
     grid = torch.linspace(float(xs.min()), float(xs.max()), 400, device=run.val.device)[:, None]
     points[name] = torch.cat([grid, run.learner.scored(grid)], 1).cpu().numpy()
-    return {f"curve.{key}": pairs * [known.std[0], 1] + [known.mean[0], 0] for key, pairs in points.items()}
+    return {
+        f"curve.{key}": pairs * [preprocessing.std[0], 1] + [preprocessing.mean[0], 0] for key, pairs in points.items()
+    }
 
 
 def _layer_sizes(run: Run) -> dict[str, np.ndarray]:

@@ -25,7 +25,7 @@ def train(runs: list[Run], report: Callable[[Run, float], None], on_save: Callab
         while runs:
             started, epoch = time.monotonic(), len(runs[0].history)
             for run in runs:
-                run.draws.start(epoch)
+                run.streams.start(epoch)
             if first.foreign:  # networks that others wrote draw from the global generator
                 torch.manual_seed(key(first.config.seed, "global", epoch))
 

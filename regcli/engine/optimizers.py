@@ -1,7 +1,7 @@
 """Update rules and the learning-rate schedule.
 
 These call torch's fused kernels as functions. The `torch.optim` classes would add over a second
-of imports to every run and more overhead to every step. No rule decays weights: that is a remedy.
+of imports to every run and more overhead to every step. No rule decays weights: that is a regularizer.
 """
 
 import math

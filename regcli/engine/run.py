@@ -7,18 +7,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from regcli.analysis.metrics import direction
+from regcli.analysis.metrics import Scorer, direction
 from regcli.analysis.selection import Selection
 from regcli.config.schema import NETWORKS, Config
 from regcli.data.dataset import Dataset
 from regcli.engine import checkpoint
-from regcli.engine.batches import Feed, Inputs, RenderedFeed, batch_sizes
+from regcli.engine.batches import BatchLoader, Inputs, RenderingLoader, batch_sizes
 from regcli.engine.device import environment
 from regcli.engine.step import Learner
 from regcli.errors import SettingError
-from regcli.models.build import build_network, measured, require_memory
+from regcli.models.build import build_network, measure_cost, require_memory
 from regcli.models.foreign import with_own_normalization
-from regcli.seeds import Draws
+from regcli.seeds import RandomStreams
 from regcli.store.folder import RunFolder
 from regcli.store.records import Epoch
 
@@ -28,32 +28,36 @@ EVALUATION_ACTIVATIONS = {"cpu": 1 << 22, "cuda": 1 << 27, "mps": 1 << 25}  # at
 class Run:
     def __init__(self, config: Config, dataset: Dataset, folder: RunFolder, device: torch.device, threads: int) -> None:
         self.config, self.dataset, self.folder = config, dataset, folder
-        self.draws = Draws(config.seed, device)
+        self.streams = RandomStreams(config.seed, device)
         self.foreign = config.model.name not in NETWORKS
-        known = dataset.preprocessing
-        network = build_network(config, known, self.draws)
-        self.known = with_own_normalization(str(config.model.name), known) if config.model.pretrained else known
-        cost = measured(network, known)
+        preprocessing = dataset.preprocessing
+        network = build_network(config, preprocessing, self.streams)
+        self.preprocessing = (
+            with_own_normalization(str(config.model.name), preprocessing) if config.model.pretrained else preprocessing
+        )
+        cost = measure_cost(network, preprocessing)
         self.batches = batch_sizes(len(dataset.train), config.train.batch_size)
         require_memory(self.batches[0] * cost.activations * 8)
         if self.batches[0] == 1 and any(isinstance(layer, torch.nn.BatchNorm1d) for layer in network.modules()):
             raise SettingError("train.batch_size", "batch norm needs at least 2 examples a batch.")
         self.environment = environment(config, device, cost.multiplications, threads)
-        self.learner = Learner(network.to(device), config, bool(known.classes), config.train.epochs * len(self.batches))
-        inputs = Inputs(self.known, device)
-        self.train = RenderedFeed(dataset, config, inputs) if dataset.world else Feed(dataset.train, inputs)
+        self.learner = Learner(
+            network.to(device), config, bool(preprocessing.classes), config.train.epochs * len(self.batches)
+        )
+        inputs = Inputs(self.preprocessing, device)
+        self.train = RenderingLoader(dataset, config, inputs) if dataset.world else BatchLoader(dataset.train, inputs)
         sample = (
             self.train.sample(500, config.data.split_seed)
-            if isinstance(self.train, RenderedFeed)
+            if isinstance(self.train, RenderingLoader)
             else dataset.train_sample
         )
-        self.train_sample, self.val = Feed(sample, inputs), Feed(dataset.val, inputs)
+        self.train_sample, self.val = BatchLoader(sample, inputs), BatchLoader(dataset.val, inputs)
         self.evaluation_batch = max(
-            1, EVALUATION_ACTIVATIONS[device.type] // (cost.activations + math.prod(known.shape))
+            1, EVALUATION_ACTIVATIONS[device.type] // (cost.activations + math.prod(preprocessing.shape))
         )
 
-        self.metric, self.scorer = dataset.metric(config), dataset.scorer(config)
-        usual = ("accuracy",) if known.classes else ("rmse", "mae", "r2")
+        self.metric, self.scorer = dataset.metric(config), Scorer.of(preprocessing, config.train.loss)
+        usual = ("accuracy",) if preprocessing.classes else ("rmse", "mae", "r2")
         self.curve_metrics = tuple(dict.fromkeys(("loss", *usual, self.metric)))
         self.selection = Selection(self.scorer, self.metric, dataset.val.y, dataset.val.groups)
         self.history: list[Epoch] = []
@@ -72,19 +76,22 @@ class Run:
         if len(self.history) == train.epochs or self.diverged:
             return True
         return any(
-            remedy.stops(
+            regularizer.stops(
                 [direction(self.metric) * row[f"val_{self.metric}"] for row in self.history],
                 train.epochs,
                 train.schedule != "constant",
             )
-            for remedy in self.config.using("stops")
+            for regularizer in self.config.using("stops")
         )
 
     @torch.no_grad()
-    def outputs(self, feed: Feed) -> np.ndarray:
+    def outputs(self, feed: BatchLoader) -> np.ndarray:
         """What the scored network says of a split. The caller sets its mode."""
         # Filled in place: small results kept between the large batches would stop the heap from being reused.
-        outputs, length = torch.empty(len(feed.split), self.known.outputs, device=feed.device), self.evaluation_batch
+        outputs, length = (
+            torch.empty(len(feed.split), self.preprocessing.outputs, device=feed.device),
+            self.evaluation_batch,
+        )
         with self.learner.casting():
             for number, x in enumerate(feed.clean(length)):
                 outputs[number * length : (number + 1) * length] = self.learner.scored(x)

@@ -43,7 +43,7 @@ class Stack:
         # Folds differ in size by an example or so. Their last batches do not line up, so each takes that step alone.
         ragged = self.seats > 1 and runs[0].config.data.folds
         self.learner.network.train()
-        for chunks in zip(*(run.train.epoch(run.config, run.draws) for run in runs)):
+        for chunks in zip(*(run.train.epoch(run.config, run.streams) for run in runs)):
             sizes = chunks[0].sizes
             alone = ragged and number + len(sizes) == (epoch + 1) * steps
             together = sizes[:-1] if alone else sizes

@@ -12,8 +12,8 @@ from torch import Tensor, nn
 from regcli.config.schema import Config
 from regcli.engine.optimizers import Optimizer, scheduled
 from regcli.models.build import weights_of
-from regcli.regularizers import REMEDIES
-from regcli.regularizers.base import SEATED_HOOKS, SHARED_HOOKS, Remedy
+from regcli.regularizers import REGULARIZERS
+from regcli.regularizers.base import SEATED_HOOKS, SHARED_HOOKS, Regularizer
 
 
 class Learner:
@@ -45,22 +45,22 @@ class Learner:
         with self.casting():
             outputs = self.network(x)
         loss = self.loss(outputs.float(), y)
-        for remedy in self.using["penalty"]:
-            for cost in map(remedy.penalty, self.weights):
+        for regularizer in self.using["penalty"]:
+            for cost in map(regularizer.penalty, self.weights):
                 loss = loss + (cost.flatten(1).sum(1) if self.stacked else cost.sum())
         gradients = torch.autograd.grad(loss.sum() if self.stacked else loss, self.parameters, materialize_grads=True)
 
         with torch.no_grad():
             rate = self.peak_rate * scheduled(self.train, number, self.steps)
-            for remedy in self.using["shrink"]:
-                factor: Any = remedy.shrink(rate)
+            for regularizer in self.using["shrink"]:
+                factor: Any = regularizer.shrink(rate)
                 torch._foreach_mul_(self.weights, [factor] * len(self.weights))
             self.optimizer.update(list(gradients), rate, number, self.precision)
-            for remedy in self.using["project"]:
+            for regularizer in self.using["project"]:
                 for weight in self.weights:
-                    weight.copy_(remedy.project(weight.flatten(0, int(self.stacked))).view_as(weight))
-            for remedy in self.using["averaging"]:
-                torch._foreach_lerp_(self._averaged, self._live, 1 - remedy.averaging(number))
+                    weight.copy_(regularizer.project(weight.flatten(0, int(self.stacked))).view_as(weight))
+            for regularizer in self.using["averaging"]:
+                torch._foreach_lerp_(self._averaged, self._live, 1 - regularizer.averaging(number))
         return loss.detach()
 
     def loss(self, outputs: Tensor, y: Tensor) -> Tensor:
@@ -86,14 +86,14 @@ def _column(values: list[Any], device: torch.device) -> Tensor:
     return torch.tensor(values, dtype=torch.float32, device=device).view(-1, 1, 1)
 
 
-def _merged(seats: list[list[Remedy]], column: Callable[[list[Any]], Tensor]) -> list[Remedy]:
-    """A remedy of each kind in use, whose settings are columns with a value for each seat: 0 where it is off."""
+def _merged(seats: list[list[Regularizer]], column: Callable[[list[Any]], Tensor]) -> list[Regularizer]:
+    """A regularizer of each kind in use, whose settings are columns with a value for each seat: 0 where it is off."""
     merged = []
-    for kind in REMEDIES.values():
-        chosen = [next((remedy for remedy in seat if type(remedy) is kind), None) for seat in seats]
+    for kind in REGULARIZERS.values():
+        chosen = [next((regularizer for regularizer in seat if type(regularizer) is kind), None) for seat in seats]
         if any(chosen):
             fields: dict[str, Any] = {
-                n: column([getattr(remedy, n, 0) for remedy in chosen]) for n in kind.model_fields
+                n: column([getattr(regularizer, n, 0) for regularizer in chosen]) for n in kind.model_fields
             }
             merged.append(kind.model_construct(**fields))
     return merged

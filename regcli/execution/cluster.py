@@ -9,13 +9,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from regcli.config.schema import Data
+from regcli.config.data import Data
 from regcli.data.dataset import Dataset
 from regcli.errors import UserError
-from regcli.execution.local import ATTEMPTS, cores
+from regcli.execution.local import ATTEMPTS
 from regcli.execution.node import Ended, Files, Parcel
 from regcli.execution.ray_connection import connected, version_check
 from regcli.execution.task import Report, Task, Update
+from regcli.resources import cores
 from regcli.store import atomic
 from regcli.store.folder import RUN_FILES, RunFolder, try_lock
 from regcli.store.records import Result
@@ -154,7 +155,7 @@ class Cluster:
         return True
 
     def _shipped(self, data: Data) -> Any:
-        """The dataset in the object store. Its pictures are stored apart, once for all its folds and subsets."""
+        """The dataset in the object store. Its images are stored apart, once for all its folds and subsets."""
         if data not in self.references:
             dataset, shared = self.load(data), {}
             for name in ("train", "val", "test") if dataset.preprocessing.images else ():

@@ -11,18 +11,12 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
-from regcli.config.schema import Data
+from regcli.config.data import Data
 from regcli.data.dataset import Dataset
 from regcli.execution.task import Report, Task, Update, execute
+from regcli.resources import cores
 
 ATTEMPTS = 3  # for a task whose worker dies
-
-
-def cores() -> int:
-    """Those that this process may use; OMP_NUM_THREADS lowers the number, as it does for torch."""
-    present = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    asked = os.environ.get("OMP_NUM_THREADS", "")
-    return min(present, int(asked)) if asked.isdigit() and int(asked) else present
 
 
 def devices(name: str) -> list[str]:

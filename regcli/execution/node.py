@@ -12,7 +12,7 @@ from typing import Any
 
 from regcli.data.dataset import Dataset
 from regcli.execution.ray_connection import USERS_HOME
-from regcli.execution.task import Job, Task, Update, execute, portable
+from regcli.execution.task import Job, Task, Update, execute, make_picklable
 from regcli.store.folder import RunFolder
 
 
@@ -68,7 +68,7 @@ def work(parcel: Parcel) -> Iterator[Update | Files | Ended]:
                 execute(tuple(jobs), datasets.__getitem__, parcel.device, parcel.threads, report, send_files)
                 outbox.put(Ended(None))
             except BaseException as error:
-                outbox.put(Ended(portable(error)))
+                outbox.put(Ended(make_picklable(error)))
 
         threading.Thread(target=train, daemon=True).start()  # training calls back, and Ray wants a generator
         while not isinstance(message := outbox.get(), Ended):

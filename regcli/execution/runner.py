@@ -12,10 +12,11 @@ from regcli.data.dataset import Dataset
 from regcli.data.loading import loader
 from regcli.errors import UserError
 from regcli.execution import local
-from regcli.execution.planning import planned, stack_key
+from regcli.execution.planning import plan_tasks, stack_key
 from regcli.execution.task import Executor, Job, Task, Update
 from regcli.execution.tensorboard import Board
 from regcli.execution.watcher import Watcher
+from regcli.resources import cores
 from regcli.store.folder import DamagedFile, RunFolder, folder_name, unused
 from regcli.store.records import Result
 
@@ -71,7 +72,7 @@ class Runner:
     def dataset(self, config: Config) -> Dataset:
         """The config's data, after the checks that had to wait for it."""
         dataset = self.load(config.data)
-        rules.check(config, dataset.situation(config))
+        rules.check(config, dataset.problem(config))
         return dataset
 
     def folder(self, name: str) -> Path:
@@ -105,7 +106,7 @@ class Runner:
             executor = self._executor(len(jobs), more)
             tasks = [
                 todo
-                for task in planned(keyed, executor.width)
+                for task in plan_tasks(keyed, executor.width)
                 if (todo := tuple(j for j in task if j.folder not in results))
             ]
             while tasks:
@@ -151,7 +152,7 @@ class Runner:
                 )
             return self._executors["cluster"]
         devices = local.devices(options.device)
-        width = options.workers or (local.cores() if devices == ["cpu"] else len(devices))
+        width = options.workers or (cores() if devices == ["cpu"] else len(devices))
         width = width if more else min(width, runs)
         if width not in self._executors:
             self._executors[width] = (

@@ -8,7 +8,8 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
-from regcli.config.schema import Config, Data
+from regcli.config.data import Data
+from regcli.config.schema import Config
 from regcli.data.dataset import Dataset
 from regcli.errors import UserError
 from regcli.store.folder import RunFolder, locked
@@ -94,7 +95,7 @@ def execute(
                 run.restore()
                 report(Update(run.folder.path, message=f"Resuming {run.folder.path} after epoch {len(run.history)}."))
             run.folder.write_config(run.config)
-            run.folder.write_preprocessing(run.known)
+            run.folder.write_preprocessing(run.preprocessing)
         for group in stacks(runs):
             loop.train(group, _throttled(report), saved)
 
@@ -112,7 +113,7 @@ def _throttled(report: Report) -> Callable[["Run", float], None]:
     return hear
 
 
-def portable(error: BaseException) -> Exception:
+def make_picklable(error: BaseException) -> Exception:
     """The error in a form that a process without torch or the user's code can unpickle."""
     if isinstance(error, UserError) or (isinstance(error, OSError) and type(error).__module__ == "builtins"):
         return error

@@ -7,10 +7,10 @@ import queue
 import sys
 import threading
 
-from regcli.config.schema import Data
+from regcli.config.data import Data
 from regcli.data.dataset import Dataset
 from regcli.data.loading import loader
-from regcli.execution.task import Task, execute, portable
+from regcli.execution.task import Task, execute, make_picklable
 
 
 def serve(device: str, threads: int) -> None:
@@ -42,7 +42,7 @@ def serve(device: str, threads: int) -> None:
         try:
             work(*tasks.get())
         except Exception as error:
-            answer(portable(error))
+            answer(make_picklable(error))
         else:
             answer(None)
 

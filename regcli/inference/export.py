@@ -15,7 +15,8 @@ from regcli import __version__
 from regcli.errors import UserError
 from regcli.inference.model import Member, Model
 from regcli.store import atomic
-from regcli.store.records import Preprocessing, Record
+from regcli.store.preprocessing import Preprocessing
+from regcli.store.records import Record
 
 TOLERANCE = 1e-3  # of a probability, or of a target's standard deviation
 
@@ -37,16 +38,16 @@ class Standalone(nn.Module):
         return torch.stack([self._values(member, x) for member in self.members]).mean(0)
 
     def _values(self, member: Member, x: Tensor) -> Tensor:
-        known = member.known
-        if known.images:
+        preprocessing = member.preprocessing
+        if preprocessing.images:
             outputs = member.network(member.inputs.standardized(x))
         else:
-            filled = torch.where(x.isnan(), x.new_tensor(_fills(known)), x)
-            outputs = member.network((filled - x.new_tensor(known.mean)) / x.new_tensor(known.std))
+            filled = torch.where(x.isnan(), x.new_tensor(_fills(preprocessing)), x)
+            outputs = member.network((filled - x.new_tensor(preprocessing.mean)) / x.new_tensor(preprocessing.std))
         return (
             outputs.softmax(1)
-            if known.classes
-            else outputs * x.new_tensor(known.target_std) + x.new_tensor(known.target_mean)
+            if preprocessing.classes
+            else outputs * x.new_tensor(preprocessing.target_std) + x.new_tensor(preprocessing.target_mean)
         )
 
 
@@ -56,22 +57,27 @@ def export(model: Model, output: Path) -> Exported:
         import onnxscript  # noqa: F401  (torch's exporter needs it)
     except ImportError:
         raise UserError('Export needs the onnx extra. In regcli\'s folder, run: pip install ".[onnx]"') from None
-    known = model.known
-    if any((m.known.shape, _feature_names(m.known)) != (known.shape, _feature_names(known)) for m in model.members):
+    preprocessing = model.preprocessing
+    if any(
+        (m.preprocessing.shape, _feature_names(m.preprocessing)) != (preprocessing.shape, _feature_names(preprocessing))
+        for m in model.members
+    ):
         raise UserError("These runs take different inputs, so they cannot share one file. Export one of them.")
     whole, random = Standalone(model.members).eval(), torch.Generator().manual_seed(0)
-    if known.images:
-        height, width, channels = known.shape
+    if preprocessing.images:
+        height, width, channels = preprocessing.shape
         examples = torch.rand(5, channels, height, width, generator=random)
-        low, high = known.pixel_range
+        low, high = preprocessing.pixel_range
         scale = f"pixel / {high:g}" if not low else f"(pixel - {low:g}) / {high - low:g}"
         described = (
-            f"float32 (batch, {channels}, {height}, {width}): {'RGB' if channels == 3 else 'grey'} pictures, "
+            f"float32 (batch, {channels}, {height}, {width}): {'RGB' if channels == 3 else 'grey'} images, "
             f"resized whole, as {scale}"
         )
     else:
-        examples = torch.randn(5, *known.shape, generator=random) * torch.tensor(known.std) + torch.tensor(known.mean)
-        described = f"float32 (batch, {known.shape[0]}): unscaled features, NaN where a number is missing"
+        examples = torch.randn(5, *preprocessing.shape, generator=random) * torch.tensor(
+            preprocessing.std
+        ) + torch.tensor(preprocessing.mean)
+        described = f"float32 (batch, {preprocessing.shape[0]}): unscaled features, NaN where a number is missing"
 
     for name in ("torch.onnx", "onnxscript", "onnx_ir"):
         logging.getLogger(name).setLevel(logging.ERROR)
@@ -81,7 +87,7 @@ def export(model: Model, output: Path) -> Exported:
                 whole,
                 (examples[:2],),
                 input_names=["input"],
-                output_names=["probabilities" if known.classes else "prediction"],
+                output_names=["probabilities" if preprocessing.classes else "prediction"],
                 dynamic_shapes=({0: torch.export.Dim("batch")},),
                 dynamo=True,
                 verbose=False,
@@ -94,7 +100,11 @@ def export(model: Model, output: Path) -> Exported:
     proto = program.model_proto
     for node in (*proto.graph.node, *(node for function in proto.functions for node in function.node)):
         del node.metadata_props[:]  # stack traces, with the paths of this machine
-    facts = {"classes": known.classes, "targets": known.targets, "features": _feature_names(known)}
+    facts = {
+        "classes": preprocessing.classes,
+        "targets": preprocessing.targets,
+        "features": _feature_names(preprocessing),
+    }
     for key, value in (
         {k: json.dumps(v) for k, v in facts.items() if v} | {"input": described, "regcli": __version__}
     ).items():
@@ -105,18 +115,18 @@ def export(model: Model, output: Path) -> Exported:
         None, {"input": examples.numpy()}
     )[0]
     ours = whole(examples).numpy()
-    difference = float((np.abs(theirs - ours) / (np.array(known.target_std or 1) + 1e-3 * np.abs(ours))).max())
+    difference = float((np.abs(theirs - ours) / (np.array(preprocessing.target_std or 1) + 1e-3 * np.abs(ours))).max())
     if not difference <= TOLERANCE:
         raise UserError(f"The ONNX model differs from the PyTorch model by {difference:.2g}, so it was not written.")
     atomic.write(output, content)
     return Exported(output=str(output), input=described, largest_difference=difference)
 
 
-def _feature_names(known: Preprocessing) -> list[str]:
-    return [name for column in known.columns for name in column.features]
+def _feature_names(preprocessing: Preprocessing) -> list[str]:
+    return [name for column in preprocessing.columns for name in column.features]
 
 
-def _fills(known: Preprocessing) -> list[float]:
+def _fills(preprocessing: Preprocessing) -> list[float]:
     return [
-        column.fill if name == column.name else 0.0 for column in known.columns for name in column.features
-    ] or known.mean
+        column.fill if name == column.name else 0.0 for column in preprocessing.columns for name in column.features
+    ] or preprocessing.mean

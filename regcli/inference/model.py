@@ -16,10 +16,11 @@ from regcli.engine.checkpoint import read_tensors
 from regcli.engine.device import chosen_device
 from regcli.errors import SettingError, UserError
 from regcli.models.build import build_network
-from regcli.seeds import Draws
+from regcli.seeds import RandomStreams
 from regcli.store.finding import find
 from regcli.store.folder import RunFolder, damaged
-from regcli.store.records import Preprocessing, Result
+from regcli.store.preprocessing import Preprocessing
+from regcli.store.records import Result
 
 
 class Member(nn.Module):
@@ -28,9 +29,9 @@ class Member(nn.Module):
     def __init__(self, result: Result, source: str | None, device: torch.device) -> None:
         super().__init__()
         folder = RunFolder(Path(result.path))
-        self.known, self.config = folder.read_preprocessing(), _trusted_config(result, source)
-        self.inputs = Inputs(self.known, device)
-        self.network = build_network(self.config, self.known, Draws(0, device), download=False)
+        self.preprocessing, self.config = folder.read_preprocessing(), _trusted_config(result, source)
+        self.inputs = Inputs(self.preprocessing, device)
+        self.network = build_network(self.config, self.preprocessing, RandomStreams(0, device), download=False)
         try:
             self.network.load_state_dict(read_tensors(folder.weights_file))
         except RuntimeError as error:
@@ -65,20 +66,20 @@ class Model:
     def __init__(self, paths: Sequence[Path], source: str | None = None, device: str = "auto") -> None:
         self.results, self.device = _chosen_runs(paths), chosen_device(device)
         self.members = [Member(result, source, self.device) for result in self.results]
-        self.known: Preprocessing = self.members[0].known
+        self.preprocessing: Preprocessing = self.members[0].preprocessing
         if any(
-            (m.known.classes, m.known.targets, m.known.images)
-            != (self.known.classes, self.known.targets, self.known.images)
+            (m.preprocessing.classes, m.preprocessing.targets, m.preprocessing.images)
+            != (self.preprocessing.classes, self.preprocessing.targets, self.preprocessing.images)
             for m in self.members
         ):
             raise UserError("These runs predict different things, so they cannot be averaged.")
 
     @property
     def classes(self) -> list[str]:
-        return self.known.classes
+        return self.preprocessing.classes
 
     def predict(self, source: Path | str) -> Prediction:
-        """For a picture, a folder of pictures, a table or an .npz file. `batches` does the same in bounded memory."""
+        """For an image, a folder of images, a table or an .npz file. `batches` does the same in bounded memory."""
         parts = list(self.batches(source))
         unreadable = {name: reason for part in parts for name, reason in part.unreadable.items()}
         return Prediction(
@@ -91,7 +92,9 @@ class Model:
     def batches(self, source: Path | str) -> Iterator[Prediction]:
         from regcli.inference.reading import read_inputs
 
-        for some in read_inputs(Path(source), self.members[0].config.data, [member.known for member in self.members]):
+        for some in read_inputs(
+            Path(source), self.members[0].config.data, [member.preprocessing for member in self.members]
+        ):
             values = np.mean([self._values(member, x) for member, x in zip(self.members, some.xs)], 0)
             values[[name in some.unreadable for name in some.names]] = np.nan
             yield Prediction(some.names, values, self.classes, some.unreadable)
@@ -101,7 +104,7 @@ class Model:
         return (
             outputs.softmax(1).numpy()
             if self.classes
-            else outputs.numpy() * member.known.target_std + member.known.target_mean
+            else outputs.numpy() * member.preprocessing.target_std + member.preprocessing.target_mean
         )
 
 
@@ -110,8 +113,8 @@ def _chosen_runs(paths: Sequence[Path]) -> list[Result]:
     results = []
     for path in paths:
         found = find([path])
-        if found.opened and found.opened[0].leader:
-            found.results = [result for result in found.results if Path(result.path).name in found.opened[0].leader]
+        if found.open_table and found.open_table[0].leader:
+            found.results = [result for result in found.results if Path(result.path).name in found.open_table[0].leader]
         if not found.results or found.studies:
             raise UserError(
                 " ".join([f"{path} is not one run. Name a run's or a study's own folder.", *found.problems[:3]])

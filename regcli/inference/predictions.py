@@ -7,12 +7,13 @@ import numpy as np
 
 from regcli.analysis.metrics import Scorer
 from regcli.analysis.statistics import Sample, estimate
-from regcli.analysis.tables import spreadsheet_cell
 from regcli.config.schema import CLASS_METRICS, REGRESSION_METRICS
-from regcli.data import arrays, folders
+from regcli.data import arrays
 from regcli.data.examples import Source
+from regcli.data.images import folders
 from regcli.data.scaling import encoded_targets
 from regcli.errors import UserError
+from regcli.escaping import spreadsheet_cell
 from regcli.inference.model import Model
 from regcli.store import atomic
 from regcli.store.records import Number, Record, Scores, Skipped
@@ -37,19 +38,18 @@ class Evaluation(Record):
 
 
 def write_predictions(model: Model, source: Path, output: Path) -> Written:
-    if output.exists() and source.exists() and output.samefile(source):
-        raise UserError(f"--output: {output} is the input. Name another file.")
-    known, count, skipped = model.known, 0, []
-    details = known.classes or (known.targets if len(known.targets) > 1 else [])
+    preprocessing, count, skipped = model.preprocessing, 0, []
+    details = preprocessing.classes or (preprocessing.targets if len(preprocessing.targets) > 1 else [])
     header = ["input", "prediction", *(f"p({name})" if name in ("input", "prediction") else name for name in details)]
     with atomic.replacing(output) as partial, partial.open("w", newline="", encoding="utf-8", errors="replace") as file:
         writer = csv.writer(file, lineterminator="\n")
         writer.writerow(map(spreadsheet_cell, header))
         for some in model.batches(source):
             numbers = [
-                [f"{value:.7g}" if known.classes else f"{value:.10g}" for value in row] for row in some.values.tolist()
+                [f"{value:.7g}" if preprocessing.classes else f"{value:.10g}" for value in row]
+                for row in some.values.tolist()
             ]
-            labels = map(spreadsheet_cell, some.labels) if known.classes else map(" ".join, numbers)
+            labels = map(spreadsheet_cell, some.labels) if preprocessing.classes else map(" ".join, numbers)
             for name, label, row in zip(some.inputs, labels, numbers):
                 cells = [label, *row[: len(details)]]
                 writer.writerow([spreadsheet_cell(name), *([""] * len(cells) if name in some.unreadable else cells)])
@@ -64,21 +64,25 @@ def write_predictions(model: Model, source: Path, output: Path) -> Written:
 
 
 def evaluate(model: Model, source: Path) -> Evaluation:
-    known, config, notes = model.known, model.members[0].config, Source({})
+    preprocessing, config, notes = model.preprocessing, model.members[0].config, Source({})
     prediction = model.predict(source)
     targets, labelled = _targets(model, source, prediction.inputs, notes)
     kept = labelled & ~np.isnan(prediction.values[:, 0])
     if not kept.any():
         raise UserError(f"{source} has no labelled example that can be read.")
-    y, values = encoded_targets(targets[kept], known, "new"), prediction.values[kept]
-    outputs = np.log(values.clip(1e-300)) if known.classes else (values - known.target_mean) / known.target_std
-    scorer, metric = Scorer(tuple(known.target_std), config.train.loss == "mae"), model.results[0].metric
+    y, values = encoded_targets(targets[kept], preprocessing, "new"), prediction.values[kept]
+    outputs = (
+        np.log(values.clip(1e-300))
+        if preprocessing.classes
+        else (values - preprocessing.target_mean) / preprocessing.target_std
+    )
+    scorer, metric = Scorer(tuple(preprocessing.target_std), config.train.loss == "mae"), model.results[0].metric
     noise = estimate([Sample(scorer.terms(metric, outputs, y), np.arange(len(y)))], metric.endswith("accuracy"))
     half = 1.96 * noise.example_variance**0.5
     return Evaluation(
         examples=len(y),
         metric=metric,
-        scores=scorer.scores((*(CLASS_METRICS if known.classes else REGRESSION_METRICS), "loss"), outputs, y),
+        scores=scorer.scores((*(CLASS_METRICS if preprocessing.classes else REGRESSION_METRICS), "loss"), outputs, y),
         low=noise.mean - half,
         high=noise.mean + half,
         runs=[result.path for result in model.results],
@@ -89,10 +93,10 @@ def evaluate(model: Model, source: Path) -> Evaluation:
 
 def _targets(model: Model, source: Path, inputs: list[str], heard: Source) -> tuple[np.ndarray, np.ndarray]:
     """The target of each input, and which inputs have one."""
-    known, task = model.known, "classification" if model.classes else "regression"
+    preprocessing, task = model.preprocessing, "classification" if model.classes else "regression"
     settings = {
         "task": task,
-        "target": tuple(known.targets) or None,
+        "target": tuple(preprocessing.targets) or None,
         "group": None,
         "encoding": None,
         "decimal": None,
@@ -102,14 +106,16 @@ def _targets(model: Model, source: Path, inputs: list[str], heard: Source) -> tu
     if source.suffix.lower() == ".npz":
         examples = arrays.read_labelled(source, task, heard.notes)
         return examples.y, np.isin(np.arange(len(inputs)), examples.rows)
-    if known.columns:
-        from regcli.data import tables
+    if preprocessing.columns:
+        from regcli.data.tables import source as table_source
 
-        return tables.read_targets(
-            tables.opened(source, data, heard.notes, tuple(c.name for c in known.columns)), data, heard.notes
+        return table_source.read_targets(
+            table_source.open_table(source, data, heard.notes, tuple(c.name for c in preprocessing.columns)),
+            data,
+            heard.notes,
         )
-    if not known.images:
+    if not preprocessing.images:
         raise UserError("This run was trained on arrays. Give an .npz file with x and y.")
-    listed = folders.list_pictures(source, data, heard)
+    listed = folders.list_images(source, data, heard)
     place = {str(file): number for number, file in enumerate(listed.files)}
     return listed.y[[place.get(name, 0) for name in inputs]], np.array([name in place for name in inputs])

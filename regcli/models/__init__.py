@@ -1,1 +1,1 @@
-"""Networks, with slots that the remedies fill."""
+"""Networks, with slots that the regularizers fill."""

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from functools import reduce
 
-import psutil
 import torch
 from torch import Tensor, nn
 
@@ -13,8 +12,9 @@ from regcli.models.builtin import BUILDERS, Plan, initialize
 from regcli.models.foreign import foreign_network
 from regcli.models.layers import Dropout, Mirrored
 from regcli.regularizers.base import Slots
-from regcli.seeds import Draws, key
-from regcli.store.records import Preprocessing
+from regcli.resources import memory
+from regcli.seeds import RandomStreams, key
+from regcli.store.preprocessing import Preprocessing
 
 BYTES_A_PARAMETER = 24  # the weight, its gradient, two optimizer moments, the best copy and a checkpoint
 
@@ -27,20 +27,22 @@ class Cost:
     activations: int
 
 
-def build_network(config: Config, known: Preprocessing, draws: Draws, download: bool = True) -> nn.Sequential:
+def build_network(
+    config: Config, preprocessing: Preprocessing, streams: RandomStreams, download: bool = True
+) -> nn.Sequential:
     model = config.model
-    slots = reduce(lambda slots, remedy: remedy.slots(slots), config.remedies, Slots())
+    slots = reduce(lambda slots, regularizer: regularizer.slots(slots), config.active_regularizers, Slots())
     plan = Plan(
-        known.shape,
-        known.outputs,
+        preprocessing.shape,
+        preprocessing.outputs,
         model.width or 0,
         model.depth or 0,
         slots,
-        draws,
+        streams,
         model.bins or 0,
         model.convolutions or 1,
     )
-    input_dropout = Dropout(slots.input_dropout, draws, "input dropout")
+    input_dropout = Dropout(slots.input_dropout, streams, "input dropout")
     whole = Mirrored if model.mirror else nn.Sequential
     with torch.random.fork_rng([]):  # layers draw their default weights from the global generator
         torch.manual_seed(key(config.seed, "initialization"))
@@ -71,7 +73,7 @@ def weights_of(network: nn.Module) -> list[nn.Parameter]:
 
 
 @torch.no_grad()
-def measured(network: nn.Sequential, known: Preprocessing) -> Cost:
+def measure_cost(network: nn.Sequential, preprocessing: Preprocessing) -> Cost:
     """Try the network on blank input, which also shows whether it fits the data."""
     multiplications = activations = 0
 
@@ -80,24 +82,24 @@ def measured(network: nn.Sequential, known: Preprocessing) -> Cost:
         multiplications += output.numel() * layer.get_parameter("weight")[0].numel()
         activations += output.numel()
 
-    x = torch.zeros(2, *known.shape)
-    x = x.permute(0, 3, 1, 2) if known.images else x
+    x = torch.zeros(2, *preprocessing.shape)
+    x = x.permute(0, 3, 1, 2) if preprocessing.images else x
     hooks = [
         layer.register_forward_hook(count) for layer in network.modules() if isinstance(layer, nn.Linear | nn.Conv2d)
     ]
     try:
         output = nn.Sequential.forward(network.eval(), x)
     except Exception as error:
-        fix = " A larger data.image_size may help." if known.images else ""
+        fix = " A larger data.image_size may help." if preprocessing.images else ""
         raise SettingError(
             "model.name", f"the network fails on input of shape {tuple(x.shape)}: {str(error).splitlines()[0]}.{fix}"
         ) from None
     finally:
         for hook in hooks:
             hook.remove()
-    if (shape := tuple(getattr(output, "shape", ()))) != (2, known.outputs):
+    if (shape := tuple(getattr(output, "shape", ()))) != (2, preprocessing.outputs):
         raise SettingError(
-            "model.name", f"for 2 examples the network must give shape (2, {known.outputs}), not {shape}."
+            "model.name", f"for 2 examples the network must give shape (2, {preprocessing.outputs}), not {shape}."
         )
     if not weights_of(network):
         raise SettingError("model.name", "the network has no weights to train.")
@@ -105,7 +107,7 @@ def measured(network: nn.Sequential, known: Preprocessing) -> Cost:
 
 
 def require_memory(needed: int) -> None:
-    if needed > (limit := psutil.virtual_memory().total):
+    if needed > (limit := memory()):
         raise SettingError(
             "model",
             f"training this needs over {needed / 1e9:,.0f} GB of memory, "

@@ -7,11 +7,20 @@ from dataclasses import dataclass
 import torch
 from torch import nn
 
-from regcli.models.layers import Dropout, FlattenPixels, GlobalPool, Head, Powers, Ramps, Residual, TrimmedConv
+from regcli.models.layers import (
+    Dropout,
+    FlattenPixels,
+    GlobalPool,
+    Head,
+    PiecewiseLinear,
+    Powers,
+    Residual,
+    TrimmedConv,
+)
 from regcli.models.norm import FoldedNorm
 from regcli.models.pooling import MaxPool
 from regcli.regularizers.base import Slots
-from regcli.seeds import Draws
+from regcli.seeds import RandomStreams
 
 Layers = Iterator[nn.Module]
 
@@ -23,12 +32,12 @@ class Plan:
     width: int
     depth: int
     slots: Slots
-    draws: Draws
+    streams: RandomStreams
     bins: int = 0
     convolutions: int = 1
 
     def dropout(self, place: int) -> Dropout:
-        return Dropout(self.slots.dropout, self.draws, f"dropout {place}")
+        return Dropout(self.slots.dropout, self.streams, f"dropout {place}")
 
     def convolution(
         self, inputs: int, outputs: int, size: int = 3, stride: int = 1, kind: type[nn.Conv2d] = nn.Conv2d
@@ -46,7 +55,7 @@ def mlp(plan: Plan) -> Layers:
     if len(plan.shape) == 3:
         yield FlattenPixels()
     if plan.bins:
-        yield Ramps(plan.bins)
+        yield PiecewiseLinear(plan.bins)
         features *= plan.bins + 1
     for layer in range(plan.depth):
         yield nn.Linear(features, plan.width, bias=not plan.slots.batch_norm)
@@ -101,7 +110,7 @@ def resnet(plan: Plan) -> Layers:
             nn.ReLU(inplace=True),
             plan.convolution(channels, channels),
             *plan.norm(channels),
-            Dropout(plan.slots.stochastic_depth * (stage + 1) / plan.depth, plan.draws, f"depth {stage}", whole=True),
+            Dropout(plan.slots.stochastic_depth * (stage + 1) / plan.depth, plan.streams, f"depth {stage}", whole=True),
         )
     yield GlobalPool()
     yield plan.dropout(0)

@@ -15,7 +15,7 @@ from regcli.config.schema import NETWORKS, Model
 from regcli.errors import SettingError, suggest
 from regcli.models.builtin import Plan
 from regcli.models.layers import Dropout
-from regcli.store.records import Preprocessing
+from regcli.store.preprocessing import Preprocessing
 
 
 class Frozen(nn.Module):
@@ -46,18 +46,18 @@ def foreign_network(model: Model, plan: Plan, download: bool) -> nn.Module:
     return Frozen(network) if model.freeze else network
 
 
-def with_own_normalization(name: str, known: Preprocessing) -> Preprocessing:
+def with_own_normalization(name: str, preprocessing: Preprocessing) -> Preprocessing:
     """Pretrained weights expect inputs scaled as theirs were."""
     import timm
 
     published = timm.get_pretrained_cfg(name)
     if published is None or len(published.mean) != 3:
-        return known
-    channels = known.shape[2]
+        return preprocessing
+    channels = preprocessing.shape[2]
     mean, std = (
         list(values) if channels == 3 else [sum(values) / 3] * channels for values in (published.mean, published.std)
     )
-    return known.model_copy(update={"mean": mean, "std": std})
+    return preprocessing.model_copy(update={"mean": mean, "std": std})
 
 
 def _timms(model: Model, plan: Plan, download: bool) -> nn.Module:
@@ -81,7 +81,7 @@ def _timms(model: Model, plan: Plan, download: bool) -> nn.Module:
     if plan.slots.stochastic_depth and (not skips or model.freeze):
         raise SettingError("regularizers.stochastic_depth", f"this has no effect: {name} has no trained block to skip.")
     for path, layer in skips:  # ours draws from a keyed stream
-        network.set_submodule(path, Dropout(layer.drop_prob, plan.draws, f"depth {path}", whole=True))
+        network.set_submodule(path, Dropout(layer.drop_prob, plan.streams, f"depth {path}", whole=True))
     return network
 
 

@@ -6,15 +6,15 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from regcli.seeds import Draws
+from regcli.seeds import RandomStreams
 
 
 class Dropout(nn.Module):
     """Inverted dropout on a stream of its own. With `whole`, it drops whole examples: stochastic depth."""
 
-    def __init__(self, probability: float, draws: Draws, purpose: str, whole: bool = False) -> None:
+    def __init__(self, probability: float, streams: RandomStreams, purpose: str, whole: bool = False) -> None:
         super().__init__()
-        self.probability, self.draws, self.purpose, self.whole = probability, draws, purpose, whole
+        self.probability, self.streams, self.purpose, self.whole = probability, streams, purpose, whole
         # A mask costs 16 random bits a unit, a quarter of one draw; `bernoulli_` spends a whole draw.
         self.threshold = min(round(probability * 2**16), 2**16 - 1) - 2**15
 
@@ -27,7 +27,7 @@ class Dropout(nn.Module):
         return x * (bits.view(torch.int16)[:count].view(shape) >= self.threshold).to(x.dtype) / (1 - self.probability)
 
     def fill(self, words: Tensor) -> Tensor:
-        return words.random_(-(2**63), None, generator=self.draws.generator(self.purpose))
+        return words.random_(-(2**63), None, generator=self.streams.generator(self.purpose))
 
 
 class TrimmedConv(nn.Conv2d):
@@ -51,7 +51,7 @@ class Head(nn.Linear):
 
 
 class FlattenPixels(nn.Module):
-    """Flattens in (height, width, channels) order, which is free for channels-last pictures."""
+    """Flattens in (height, width, channels) order, which is free for channels-last images."""
 
     def forward(self, x: Tensor) -> Tensor:
         return x.permute(0, 2, 3, 1).flatten(1) if x.ndim == 4 else x
@@ -68,13 +68,13 @@ class Residual(nn.Sequential):
 
 
 class Mirrored(nn.Sequential):
-    """In evaluation, the mean of the outputs for a picture and its mirror image."""
+    """In evaluation, the mean of the outputs for an image and its mirror image."""
 
     def forward(self, x: Tensor) -> Tensor:
         return super().forward(x) if self.training else (super().forward(x) + super().forward(x.flip(3))) / 2
 
 
-class Ramps(nn.Module):
+class PiecewiseLinear(nn.Module):
     """Each standardized input, and its piecewise-linear encoding (Gorishniy et al. 2022) from -2.5 to 2.5."""
 
     def __init__(self, bins: int) -> None:

@@ -1,4 +1,4 @@
-"""2x2 max-pooling that is about twice as quick on a CPU for large channels-last pictures in bfloat16.
+"""2x2 max-pooling that is about twice as quick on a CPU for large channels-last images in bfloat16.
 
 torch's kernel writes an eight-byte index for every output and scatters the gradient through it. Two rounds of pairwise
 maxima need only elementwise operations on long runs of memory.

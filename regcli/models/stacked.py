@@ -11,7 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from regcli.models.layers import Dropout, FlattenPixels, Powers, Ramps
+from regcli.models.layers import Dropout, FlattenPixels, PiecewiseLinear, Powers
 
 
 class StackedNetwork(nn.ModuleList):
@@ -37,7 +37,7 @@ class StackedNetwork(nn.ModuleList):
                 x = layer(x.flatten(0, 1)).unflatten(0, x.shape[:2])
             elif isinstance(layer, StackedDropout):
                 x = layer(x.mT).mT if turned and layer.active else x if turned else layer(x)
-            elif isinstance(layer, Powers | Ramps) or turned:
+            elif isinstance(layer, Powers | PiecewiseLinear) or turned:
                 x = layer(x)
             else:
                 x, turned = layer(x.mT), True
@@ -85,7 +85,7 @@ class StackedDropout(nn.Module):
         super().__init__()
         self.members = {seat: layer for seat, layer in members.items() if layer.probability}
         self.active = bool(self.members)
-        device = next(iter(members.values())).draws.device
+        device = next(iter(members.values())).streams.device
         thresholds = [members[seat].threshold if seat in members else -(2**15) for seat in range(seats)]
         self.threshold = torch.tensor(thresholds, dtype=torch.int16, device=device)[:, None]
         self.kept = torch.tensor(

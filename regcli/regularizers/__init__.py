@@ -1,7 +1,7 @@
-"""The remedies. An entry in `REMEDIES` gives a remedy its YAML key, help, search range, ablation arm and tests."""
+"""The regularizers. An entry in `REGULARIZERS` gives one its YAML key, help, search range, ablation arm and tests."""
 
 from regcli.regularizers.augmentation import Augmentation
-from regcli.regularizers.base import Remedy, Situation
+from regcli.regularizers.base import Problem, Regularizer
 from regcli.regularizers.layers import BatchNorm, Dropout, StochasticDepth
 from regcli.regularizers.randomization import DomainRandomization
 from regcli.regularizers.targets import CutMix, LabelSmoothing, Mixup
@@ -9,7 +9,7 @@ from regcli.regularizers.trajectory import EarlyStopping, Ema
 from regcli.regularizers.weights import L1, L2, MaxNorm, WeightDecay
 
 # Hooks run in this order, whatever the order in the config.
-REMEDIES: dict[str, type[Remedy]] = {
+REGULARIZERS: dict[str, type[Regularizer]] = {
     "early_stopping": EarlyStopping,
     "l1": L1,
     "l2": L2,
@@ -27,7 +27,7 @@ REMEDIES: dict[str, type[Remedy]] = {
 }
 
 
-def fitting_remedies(situation: Situation) -> dict[str, Remedy]:
-    """Every remedy that can have an effect here, at its usual strength."""
-    usual = {name: kind.usual(situation) for name, kind in REMEDIES.items()}
-    return {name: remedy for name, remedy in usual.items() if not remedy.unfit(situation)}
+def applicable_regularizers(problem: Problem) -> dict[str, Regularizer]:
+    """Every regularizer that can have an effect here, at its usual strength."""
+    usual = {name: kind.usual(problem) for name, kind in REGULARIZERS.items()}
+    return {name: regularizer for name, regularizer in usual.items() if not regularizer.why_inapplicable(problem)}

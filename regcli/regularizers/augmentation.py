@@ -6,22 +6,22 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import Field
 
-from regcli.regularizers.base import ON, Card, Remedy, Situation
+from regcli.regularizers.base import ON, Card, Problem, Regularizer
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from regcli.seeds import Draws
+    from regcli.seeds import RandomStreams
 
 GEOMETRY = ("flip", "vertical_flip", "rotate", "shift", "zoom", "crop")
-# Safe on any picture: nothing here mirrors a digit, a letter or a sign.
-USUAL_FOR_PICTURES = {"rotate": 10.0, "shift": 0.1, "zoom": 0.1, "brightness": 0.2, "contrast": 0.2}
+# Safe on any image: nothing here mirrors a digit, a letter or a sign.
+USUAL_FOR_IMAGES = {"rotate": 10.0, "shift": 0.1, "zoom": 0.1, "brightness": 0.2, "contrast": 0.2}
 
 
-class Augmentation(Remedy):
+class Augmentation(Regularizer):
     card = Card(
         does="Changes each training example at random, anew in every epoch. Held-out data stays as it is.",
-        helps="On pictures, more than any other remedy, as long as the changes keep the label true.",
+        helps="On images, more than any other regularizer, as long as the changes keep the label true.",
         usual="true, which is {rotate: 10, shift: 0.1, zoom: 0.1, brightness: 0.2, contrast: 0.2}; "
         "add flip: 0.5 for photos; {noise: 0.1} for tables",
         source="Simard et al. 2003",
@@ -52,42 +52,40 @@ class Augmentation(Remedy):
 
     @classmethod
     def spelled_out(cls, value: Any) -> Any:
-        return dict(USUAL_FOR_PICTURES) if str(value).lower() in ON else super().spelled_out(value)
+        return dict(USUAL_FOR_IMAGES) if str(value).lower() in ON else super().spelled_out(value)
 
     @classmethod
-    def usual(cls, situation: Situation) -> Remedy:
-        if situation.positions:
-            return cls.model_validate(
-                {name: value for name, value in USUAL_FOR_PICTURES.items() if name not in GEOMETRY}
-            )
-        return cls.model_validate(True if situation.images else {"noise": 0.1})
+    def usual(cls, problem: Problem) -> Regularizer:
+        if problem.positions:
+            return cls.model_validate({name: value for name, value in USUAL_FOR_IMAGES.items() if name not in GEOMETRY})
+        return cls.model_validate(True if problem.images else {"noise": 0.1})
 
-    def unfit(self, situation: Situation) -> dict[str, str]:
+    def why_inapplicable(self, problem: Problem) -> dict[str, str]:
         used = [name for name, strength in self if strength]
-        if situation.images is False:
-            return {name: "it needs pictures; only noise serves rows of numbers" for name in used if name != "noise"}
-        if situation.positions and (moving := [name for name in used if name in GEOMETRY]):
+        if problem.images is False:
+            return {name: "it needs images; only noise serves rows of numbers" for name in used if name != "noise"}
+        if problem.positions and (moving := [name for name in used if name in GEOMETRY]):
             return dict.fromkeys(
                 moving,
                 (
-                    "moving a picture makes a position target false (if the targets do not depend on place, "
+                    "moving an image makes a position target false (if the targets do not depend on place, "
                     "size or direction, set data.positions=false)"
                 ),
             )
-        if situation.colour is False:
-            return {name: "the pictures are grey" for name in used if name in ("hue", "saturation")}
+        if problem.colour is False:
+            return {name: "the images are grey" for name in used if name in ("hue", "saturation")}
         return {}
 
-    def augment(self, x: Tensor, draws: Draws) -> Tensor:
+    def augment(self, x: Tensor, streams: RandomStreams) -> Tensor:
         from regcli.regularizers import imaging
 
         count = len(x)
 
         def around_one(name: str) -> Tensor:
-            return draws.uniform(name, 1 - getattr(self, name), 1 + getattr(self, name), count)
+            return streams.uniform(name, 1 - getattr(self, name), 1 + getattr(self, name), count)
 
         if any(getattr(self, name) for name in GEOMETRY):
-            x = imaging.warp(x, self._geometry(x, draws))
+            x = imaging.warp(x, self._geometry(x, streams))
         if self.brightness:
             x = imaging.brightness(x, around_one("brightness"))
         if self.contrast:
@@ -95,41 +93,41 @@ class Augmentation(Remedy):
         if self.saturation:
             x = imaging.saturation(x, around_one("saturation"))
         if self.hue:
-            x = imaging.hue(x, draws.uniform("hue", -self.hue, self.hue, count))
+            x = imaging.hue(x, streams.uniform("hue", -self.hue, self.hue, count))
         if self.gamma:
             x = imaging.gamma(x, around_one("gamma"))
         if self.blur:
-            x = imaging.blur(x, draws.uniform("blur", 0, self.blur, count, 1).expand(-1, 2))
+            x = imaging.blur(x, streams.uniform("blur", 0, self.blur, count, 1).expand(-1, 2))
         if self.median_blur:
-            x = imaging.median_blur(x, draws.chance("median_blur", self.median_blur, count))
+            x = imaging.median_blur(x, streams.chance("median_blur", self.median_blur, count))
         if self.noise:
-            x = imaging.noise(x, self.noise, draws.generator("noise"))
+            x = imaging.noise(x, self.noise, streams.generator("noise"))
         if self.erase:
-            area = draws.uniform("erase", 0.02, 1 / 3, count, 1) * draws.chance("erase", self.erase, count)[:, None]
+            area = streams.uniform("erase", 0.02, 1 / 3, count, 1) * streams.chance("erase", self.erase, count)[:, None]
             x = imaging.erase(
-                x, area, 3 ** draws.uniform("erase", -1, 1, count, 1), draws.uniform("erase", 0, 1, count, 2)
+                x, area, 3 ** streams.uniform("erase", -1, 1, count, 1), streams.uniform("erase", 0, 1, count, 2)
             )
         return x
 
-    def _geometry(self, x: Tensor, draws: Draws) -> Tensor:
+    def _geometry(self, x: Tensor, streams: RandomStreams) -> Tensor:
         import torch
 
         from regcli.regularizers import imaging
 
         count = len(x)
-        flips = [draws.chance("flip", self.flip, count), draws.chance("vertical_flip", self.vertical_flip, count)]
-        kept = draws.uniform("crop", 1 - self.crop, 1, count, 2)
-        shift = draws.uniform("shift", -self.shift, self.shift, count, 2)
+        flips = [streams.chance("flip", self.flip, count), streams.chance("vertical_flip", self.vertical_flip, count)]
+        kept = streams.uniform("crop", 1 - self.crop, 1, count, 2)
+        shift = streams.uniform("shift", -self.shift, self.shift, count, 2)
         if not (self.rotate or self.zoom or self.crop) and self.shift * min(x.shape[2:]) >= 1:
-            # By whole pixels, since resampling would blur the training pictures and not the held-out ones.
+            # By whole pixels, since resampling would blur the training images and not the held-out ones.
             sides = shift.new_tensor([x.shape[3], x.shape[2]])
             shift = (shift * sides).round() / sides
         return imaging.affine(
             aspect=x.shape[3] / x.shape[2],
             mirror=torch.stack(flips, 1),
-            degrees=draws.uniform("rotate", -self.rotate, self.rotate, count),
+            degrees=streams.uniform("rotate", -self.rotate, self.rotate, count),
             shift=shift,
-            zoom=draws.uniform("zoom", 1 - self.zoom, 1 + self.zoom, count),
+            zoom=streams.uniform("zoom", 1 - self.zoom, 1 + self.zoom, count),
             window_size=kept,
-            window_centre=0.5 + (1 - kept) * draws.uniform("crop", -0.5, 0.5, count, 2),
+            window_centre=0.5 + (1 - kept) * streams.uniform("crop", -0.5, 0.5, count, 2),
         )

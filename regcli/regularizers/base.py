@@ -1,4 +1,4 @@
-"""What a remedy is: its settings, its card, and the hooks through which it acts."""
+"""What a regularizer is: its settings, its card, and the hooks through which it acts."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from regcli.settings import Range, Settings
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from regcli.seeds import Draws
+    from regcli.seeds import RandomStreams
 
 OFF = ("false", "off", "no", "none")
 ON = ("true", "on", "yes")
@@ -23,8 +23,8 @@ SEATED_HOOKS = ("penalty", "shrink")
 
 
 @dataclass(frozen=True)
-class Situation:
-    """What decides whether a remedy can have any effect. None stands for "not known until the data is read"."""
+class Problem:
+    """What decides whether a regularizer can have any effect. None stands for "not known until the data is read"."""
 
     model: str
     depth: int | None
@@ -34,7 +34,7 @@ class Situation:
     classification: bool | None = None
     validation: bool | None = None
     synthetic: bool = False
-    positions: bool | None = None  # whether the targets may say where something is in the picture
+    positions: bool | None = None  # whether the targets may say where something is in the image
 
     @property
     def facts(self) -> dict[str, bool | None]:
@@ -44,7 +44,7 @@ class Situation:
 
 @dataclass(frozen=True)
 class Slots:
-    """The places that a network keeps free for remedies."""
+    """The places that a network keeps free for regularizers."""
 
     dropout: float = 0.0
     input_dropout: float = 0.0
@@ -60,8 +60,8 @@ class Card:
     source: str
 
 
-class Remedy(Settings):
-    """A remedy overrides the few hooks that it needs. Hooks return values and keep no state.
+class Regularizer(Settings):
+    """A regularizer overrides the few hooks that it needs. Hooks return values and keep no state.
 
     The defaults of its fields are its usual strength, which `NAME: true` selects.
     """
@@ -69,7 +69,7 @@ class Remedy(Settings):
     card: ClassVar[Card]
     # The field that a bare value sets: `dropout: 0.3` is short for `dropout: {hidden: 0.3}`.
     main: ClassVar[str | None] = None
-    # Where a search moves that bare value. A remedy without a range is tried on and off.
+    # Where a search moves that bare value. A regularizer without a range is tried on and off.
     search: ClassVar[Range | None] = None
     # Whether `ablate` also leaves out its fields one by one.
     ablates_fields: ClassVar[bool] = False
@@ -98,7 +98,7 @@ class Remedy(Settings):
         return {cls.main: value}
 
     @classmethod
-    def usual(cls, situation: Situation) -> Remedy:
+    def usual(cls, problem: Problem) -> Regularizer:
         return cls()
 
     @property
@@ -106,24 +106,24 @@ class Remedy(Settings):
         """False at zero strength, which is the same as being absent."""
         return not type(self).model_fields or any(value for _, value in self)
 
-    def unfit(self, situation: Situation) -> dict[str, str]:
-        """Why the remedy (under the key "") or one of its fields can have no effect here."""
+    def why_inapplicable(self, problem: Problem) -> dict[str, str]:
+        """Why the regularizer (under the key "") or one of its fields can have no effect here."""
         return {}
 
     def slots(self, slots: Slots) -> Slots:
         """What goes into the network as it is built."""
         return slots
 
-    def augment(self, x: Tensor, draws: Draws) -> Tensor:
-        """Training inputs, several batches at once: pictures from 0 to 1 or standardized rows."""
+    def augment(self, x: Tensor, streams: RandomStreams) -> Tensor:
+        """Training inputs, several batches at once: images from 0 to 1 or standardized rows."""
         return x
 
     def targets(self, y: Tensor) -> Tensor:
         """Training targets: (examples, classes) probabilities or (examples, outputs) standardized values."""
         return y
 
-    def mix(self, x: Tensor, y: Tensor, draws: Draws) -> tuple[Tensor, Tensor]:
-        """One batch, for remedies that combine its examples."""
+    def mix(self, x: Tensor, y: Tensor, streams: RandomStreams) -> tuple[Tensor, Tensor]:
+        """One batch, for regularizers that combine its examples."""
         return x, y
 
     def penalty(self, weight: Tensor) -> Tensor:

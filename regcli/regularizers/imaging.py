@@ -1,6 +1,6 @@
-"""Changes to a batch of pictures, with separate parameters for each picture.
+"""Changes to a batch of images, with separate parameters for each image.
 
-Pictures are (batch, channels, height, width), from 0 to 1. Pairs of numbers are (x, y). No input is changed.
+Images are (batch, channels, height, width), from 0 to 1. Pairs of numbers are (x, y). No input is changed.
 """
 
 import torch
@@ -21,7 +21,7 @@ def affine(
 ) -> Tensor:
     """The (batch, 2, 3) maps from output to input that crop to a window, mirror, zoom, turn anticlockwise and shift."""
     cos, sin = degrees.deg2rad().cos(), degrees.deg2rad().sin()
-    # Both sides run from -1 to 1, so without `aspect` a turn would shear a picture that is not square.
+    # Both sides run from -1 to 1, so without `aspect` a turn would shear an image that is not square.
     turn = torch.stack([cos, -sin / aspect, sin * aspect, cos], 1).view(-1, 2, 2)
     linear = (window_size * (1 - 2 * mirror.float()) / zoom[:, None])[:, :, None] * turn
     offset = (2 * window_centre - 1)[:, :, None] - linear @ (2 * shift)[:, :, None]
@@ -121,7 +121,7 @@ def erase(x: Tensor, area: Tensor, aspect: Tensor, place: Tensor) -> Tensor:
 
 
 def boxes(x: Tensor, centre: Tensor, size: Tensor) -> Tensor:
-    """A (batch, 1, height, width) mask of one box a picture, given in shares of the sides."""
+    """A (batch, 1, height, width) mask of one box an image, given in shares of the sides."""
     columns = (_centres(x.shape[3], centre) - centre[:, :1]).abs() < size[:, :1] / 2
     rows = (_centres(x.shape[2], centre) - centre[:, 1:]).abs() < size[:, 1:] / 2
     return rows[:, None, :, None] & columns[:, None, None, :]

@@ -1,19 +1,19 @@
-"""Remedies that are layers of the network. They fill slots; `regcli.models` builds the layers."""
+"""Regularizers that are layers of the network. They fill slots; `regcli.models` builds the layers."""
 
 from dataclasses import replace
 from typing import Any
 
 from pydantic import Field
 
-from regcli.regularizers.base import Card, Remedy, Situation, Slots
+from regcli.regularizers.base import Card, Problem, Regularizer, Slots
 from regcli.settings import Range
 
 
-def _is_linear(situation: Situation) -> bool:
-    return situation.model == "polynomial" or (situation.model == "mlp" and situation.depth == 0)
+def _is_linear(problem: Problem) -> bool:
+    return problem.model == "polynomial" or (problem.model == "mlp" and problem.depth == 0)
 
 
-class Dropout(Remedy):
+class Dropout(Regularizer):
     card = Card(
         does="Drops each unit with probability p in training and divides the rest by 1−p. Evaluation uses all units.",
         helps="When wide layers memorize the training data.",
@@ -31,8 +31,8 @@ class Dropout(Remedy):
         # `{input: 0.1}` asks for that alone, not for the usual hidden dropout too.
         return {"hidden": 0, **value} if isinstance(value, dict) and value else super().spelled_out(value)
 
-    def unfit(self, situation: Situation) -> dict[str, str]:
-        if self.hidden and _is_linear(situation):
+    def why_inapplicable(self, problem: Problem) -> dict[str, str]:
+        if self.hidden and _is_linear(problem):
             return {"hidden": "a linear model has no hidden units; {input: P} drops inputs"}
         return {}
 
@@ -40,7 +40,7 @@ class Dropout(Remedy):
         return replace(slots, dropout=self.hidden, input_dropout=self.input)
 
 
-class BatchNorm(Remedy):
+class BatchNorm(Regularizer):
     card = Card(
         does="Standardizes each unit before its activation: by the batch in training, by running averages afterwards.",
         helps="In deep and convolutional networks, which then train faster and bear a higher learning rate.",
@@ -48,12 +48,12 @@ class BatchNorm(Remedy):
         source="Ioffe and Szegedy 2015",
     )
 
-    def unfit(self, situation: Situation) -> dict[str, str]:
-        if _is_linear(situation):
+    def why_inapplicable(self, problem: Problem) -> dict[str, str]:
+        if _is_linear(problem):
             return {"": "a linear model has no hidden units to normalize"}
-        if situation.model not in ("mlp", "cnn", "resnet"):
-            return {"": f"{situation.model} decides its own normalization; only mlp, cnn and resnet have a slot for it"}
-        if situation.batch_size < 2:
+        if problem.model not in ("mlp", "cnn", "resnet"):
+            return {"": f"{problem.model} decides its own normalization; only mlp, cnn and resnet have a slot for it"}
+        if problem.batch_size < 2:
             return {"": "it needs train.batch_size of at least 2"}
         return {}
 
@@ -61,7 +61,7 @@ class BatchNorm(Remedy):
         return replace(slots, batch_norm=True)
 
 
-class StochasticDepth(Remedy):
+class StochasticDepth(Regularizer):
     card = Card(
         does="Skips residual blocks at random for each example, with a probability that rises to p at the last block.",
         helps="In deep residual networks.",
@@ -73,9 +73,9 @@ class StochasticDepth(Remedy):
 
     probability: float = Field(0.1, ge=0, lt=1, description="The probability of skipping the last block.")
 
-    def unfit(self, situation: Situation) -> dict[str, str]:
-        if situation.model in ("mlp", "cnn", "polynomial") or ".py:" in situation.model:
-            return {"": f"it needs residual blocks that regcli knows, as in resnet; {situation.model} has none"}
+    def why_inapplicable(self, problem: Problem) -> dict[str, str]:
+        if problem.model in ("mlp", "cnn", "polynomial") or ".py:" in problem.model:
+            return {"": f"it needs residual blocks that regcli knows, as in resnet; {problem.model} has none"}
         return {}
 
     def slots(self, slots: Slots) -> Slots:

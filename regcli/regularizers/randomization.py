@@ -1,4 +1,4 @@
-"""Domain randomization: how widely each factor of a synthesized world varies. `regcli.synthesis` renders it."""
+"""Domain randomization: how widely each factor of a synthesized world varies. `regcli.data.synthetic` renders it."""
 
 from __future__ import annotations
 
@@ -6,13 +6,13 @@ from typing import Any
 
 from pydantic import Field
 
-from regcli.regularizers.base import ON, Card, Remedy, Situation
+from regcli.regularizers.base import ON, Card, Problem, Regularizer
 from regcli.settings import Range
 
 
-class DomainRandomization(Remedy):
+class DomainRandomization(Regularizer):
     card = Card(
-        does="Varies the world while pictures are synthesized, so widely that reality looks like one more variation.",
+        does="Varies the world while images are synthesized, so widely that reality looks like one more variation.",
         helps="When you can draw or simulate the objects, but have few photos of them or none.",
         usual="true, which sets every factor to 1; or one strength for all; or a strength for each factor",
         source="Tobin et al. 2017",
@@ -42,14 +42,14 @@ class DomainRandomization(Remedy):
         return dict.fromkeys(cls.model_fields, 1.0 if str(value).lower() in ON else value)
 
     @classmethod
-    def usual(cls, situation: Situation) -> Remedy:
+    def usual(cls, problem: Problem) -> Regularizer:
         return cls.model_validate(True)
 
-    def unfit(self, situation: Situation) -> dict[str, str]:
+    def why_inapplicable(self, problem: Problem) -> dict[str, str]:
         return (
             {}
-            if situation.synthetic
-            else {"": "it needs data.source templates or mujoco; augmentation varies pictures that exist"}
+            if problem.synthetic
+            else {"": "it needs data.source templates or mujoco; augmentation varies images that exist"}
         )
 
 

@@ -1,4 +1,4 @@
-"""Remedies that soften the targets. Class targets are probability vectors, so these compose freely."""
+"""Regularizers that soften the targets. Class targets are probability vectors, so these compose freely."""
 
 from __future__ import annotations
 
@@ -6,19 +6,19 @@ from typing import TYPE_CHECKING
 
 from pydantic import Field
 
-from regcli.regularizers.base import Card, Remedy, Situation
+from regcli.regularizers.base import Card, Problem, Regularizer
 from regcli.settings import Range
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from regcli.seeds import Draws
+    from regcli.seeds import RandomStreams
 
 NEEDS_CLASSES = {"": "it needs classes, and this is a regression"}
 NEEDS_PARTNER = {"": "it combines the examples of a batch, so train.batch_size must be at least 2"}
 
 
-class LabelSmoothing(Remedy):
+class LabelSmoothing(Regularizer):
     card = Card(
         does="Moves a share ε of each label's probability evenly onto all classes.",
         helps="When the network is overconfident, or some labels are wrong.",
@@ -30,14 +30,14 @@ class LabelSmoothing(Remedy):
 
     share: float = Field(0.1, ge=0, lt=1, description="ε, the share that is moved.")
 
-    def unfit(self, situation: Situation) -> dict[str, str]:
-        return NEEDS_CLASSES if situation.classification is False else {}
+    def why_inapplicable(self, problem: Problem) -> dict[str, str]:
+        return NEEDS_CLASSES if problem.classification is False else {}
 
     def targets(self, y: Tensor) -> Tensor:
         return y * (1 - self.share) + self.share / y.shape[1]
 
 
-class Mixup(Remedy):
+class Mixup(Regularizer):
     card = Card(
         does="Blends each example and its target with another of its batch, by a share drawn from Beta(α, α).",
         helps="When labels are noisy or data is scarce; it needs more epochs.",
@@ -49,38 +49,38 @@ class Mixup(Remedy):
 
     alpha: float = Field(0.4, ge=0, description="α: the larger, the more evenly two examples are blended.")
 
-    def unfit(self, situation: Situation) -> dict[str, str]:
-        return NEEDS_PARTNER if situation.batch_size < 2 else {}
+    def why_inapplicable(self, problem: Problem) -> dict[str, str]:
+        return NEEDS_PARTNER if problem.batch_size < 2 else {}
 
-    def mix(self, x: Tensor, y: Tensor, draws: Draws) -> tuple[Tensor, Tensor]:
+    def mix(self, x: Tensor, y: Tensor, streams: RandomStreams) -> tuple[Tensor, Tensor]:
         # The batch is already shuffled, so an example's neighbour is a random partner.
-        share = draws.tensor(draws.host("mixup").beta(self.alpha, self.alpha, (len(x), 1)))
+        share = streams.tensor(streams.host("mixup").beta(self.alpha, self.alpha, (len(x), 1)))
         return x.lerp(x.roll(1, 0), share.view(-1, *[1] * (x.ndim - 1))), y.lerp(y.roll(1, 0), share)
 
 
-class CutMix(Remedy):
+class CutMix(Regularizer):
     card = Card(
-        does="Pastes a box from another picture of the batch, and mixes the labels by the area of the box.",
-        helps="On photos, in long runs, when the network leans on one part of the picture.",
+        does="Pastes a box from another image of the batch, and mixes the labels by the area of the box.",
+        helps="On photos, in long runs, when the network leans on one part of the image.",
         usual="1",
         source="Yun et al. 2019",
     )
     main = "alpha"
     search = Range(low=0.25, high=2, factor=2, off=True)
 
-    alpha: float = Field(1.0, ge=0, description="α: the box covers a share of the picture drawn from Beta(α, α).")
+    alpha: float = Field(1.0, ge=0, description="α: the box covers a share of the image drawn from Beta(α, α).")
 
-    def unfit(self, situation: Situation) -> dict[str, str]:
-        if situation.images is False:
-            return {"": "it needs pictures; mixup serves tables"}
-        if situation.classification is False:
+    def why_inapplicable(self, problem: Problem) -> dict[str, str]:
+        if problem.images is False:
+            return {"": "it needs images; mixup serves tables"}
+        if problem.classification is False:
             return NEEDS_CLASSES
-        return NEEDS_PARTNER if situation.batch_size < 2 else {}
+        return NEEDS_PARTNER if problem.batch_size < 2 else {}
 
-    def mix(self, x: Tensor, y: Tensor, draws: Draws) -> tuple[Tensor, Tensor]:
+    def mix(self, x: Tensor, y: Tensor, streams: RandomStreams) -> tuple[Tensor, Tensor]:
         from regcli.regularizers.imaging import boxes
 
-        side = draws.tensor(draws.host("cutmix").beta(self.alpha, self.alpha, (len(x), 1))).sqrt()
-        inside = boxes(x, centre=draws.uniform("cutmix", 0, 1, len(x), 2), size=side.expand(-1, 2))
+        side = streams.tensor(streams.host("cutmix").beta(self.alpha, self.alpha, (len(x), 1))).sqrt()
+        inside = boxes(x, centre=streams.uniform("cutmix", 0, 1, len(x), 2), size=side.expand(-1, 2))
         share = inside.float().mean((2, 3))  # counted, because a box may reach over the edge
         return x.roll(1, 0).where(inside, x), y.lerp(y.roll(1, 0), share)

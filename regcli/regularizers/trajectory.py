@@ -1,11 +1,11 @@
-"""Remedies that choose where along the course of training the model is taken."""
+"""Regularizers that choose where along the course of training the model is taken."""
 
 from pydantic import Field
 
-from regcli.regularizers.base import Card, Remedy, Situation
+from regcli.regularizers.base import Card, Problem, Regularizer
 
 
-class EarlyStopping(Remedy):
+class EarlyStopping(Regularizer):
     card = Card(
         does="Stops after `patience` epochs without a gain of `min_delta` in the validation metric.",
         helps="When the validation score peaks and then falls. It also saves time.",
@@ -26,8 +26,8 @@ class EarlyStopping(Remedy):
     def active(self) -> bool:
         return True
 
-    def unfit(self, situation: Situation) -> dict[str, str]:
-        return {"": "it watches validation data, and data.val is 0"} if situation.validation is False else {}
+    def why_inapplicable(self, problem: Problem) -> dict[str, str]:
+        return {"": "it watches validation data, and data.val is 0"} if problem.validation is False else {}
 
     def stops(self, scores: list[float], epochs: int, anneals: bool) -> bool:
         patience = self.patience or (max(5, epochs // 2) if anneals else 10)
@@ -38,7 +38,7 @@ class EarlyStopping(Remedy):
         return len(scores) - 1 - last_gain >= patience
 
 
-class Ema(Remedy):
+class Ema(Regularizer):
     card = Card(
         does="Scores and keeps an exponential moving average of the weights and the batch-norm statistics.",
         helps="When the validation score jumps about from epoch to epoch, as under a high or constant rate.",

@@ -1,4 +1,4 @@
-"""Remedies that keep the weights small. Biases and norm parameters are never among the weights."""
+"""Regularizers that keep the weights small. Biases and norm parameters are never among the weights."""
 
 from __future__ import annotations
 
@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING
 
 from pydantic import Field
 
-from regcli.regularizers.base import Card, Remedy
+from regcli.regularizers.base import Card, Regularizer
 from regcli.settings import Range
 
 if TYPE_CHECKING:
     from torch import Tensor
 
 
-class L1(Remedy):
+class L1(Regularizer):
     card = Card(
         does="Adds λ·Σ|w| to the mean loss, which drives many weights to about zero.",
         helps="When only a few of many inputs matter.",
@@ -29,7 +29,7 @@ class L1(Remedy):
         return self.strength * weight.abs()
 
 
-class L2(Remedy):
+class L2(Regularizer):
     card = Card(
         does="Adds λ·Σw² to the mean loss, which favours smooth functions.",
         helps="When the weights keep growing while the validation loss rises.",
@@ -45,7 +45,7 @@ class L2(Remedy):
         return self.strength * weight.square()
 
 
-class WeightDecay(Remedy):
+class WeightDecay(Regularizer):
     card = Card(
         does="Shrinks each weight by learning rate·λ·w at every step. Under plain SGD that equals l2 at λ/2.",
         helps="With AdamW and Muon, where it acts evenly on all weights and l2 does not.",
@@ -61,7 +61,7 @@ class WeightDecay(Remedy):
         return 1 - rate * self.strength
 
 
-class MaxNorm(Remedy):
+class MaxNorm(Regularizer):
     card = Card(
         does="After each step, scales down any unit whose incoming weights are longer than the limit.",
         helps="With dropout and a high learning rate.",

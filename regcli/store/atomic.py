@@ -2,11 +2,9 @@
 
 import os
 import uuid
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-
-from regcli.errors import UserError
 
 
 @contextmanager
@@ -35,10 +33,3 @@ def sweep_up(folder: Path) -> None:
     """Remove what killed writers left. Only for the holder of the folder's lock."""
     for partial in folder.glob(".*.partial"):
         partial.unlink(missing_ok=True)
-
-
-def require_output(path: Path, suffixes: Collection[str]) -> None:
-    """Refuse a wrong `--output` before the work is done, and make its folder."""
-    if path.suffix.lower() not in suffixes or path.is_dir():
-        raise UserError(f"--output: {path} must be a file that ends in {' or '.join(suffixes)}.")
-    path.parent.mkdir(parents=True, exist_ok=True)

@@ -15,7 +15,7 @@ from regcli.store.studies import STUDY_FILE, Study
 class Found:
     results: list[Result] = field(default_factory=list)  # the runs of a study only if the user named the study
     studies: list[Study] = field(default_factory=list)
-    opened: list[Study] = field(default_factory=list)  # studies that the user named
+    open_table: list[Study] = field(default_factory=list)  # studies that the user named
     problems: list[str] = field(default_factory=list)
 
 
@@ -36,7 +36,7 @@ def find(paths: Sequence[Path]) -> Found:
                 found.problems.append(f"{folder} is unfinished; the command that began it resumes it.")
                 return
             if STUDY_FILE in names:
-                (found.opened if named else found.studies).append(Study.read(folder))
+                (found.open_table if named else found.studies).append(Study.read(folder))
                 if not named:
                     return
         except UserError as error:
@@ -53,6 +53,6 @@ def find(paths: Sequence[Path]) -> Found:
         if not path.exists():
             raise UserError(f"{path} does not exist. Name a run, a study, or the folder that holds them.")
         visit(path if path.is_dir() else path.parent, True)
-    if not (found.results or found.studies or found.opened):
+    if not (found.results or found.studies or found.open_table):
         raise UserError(" ".join([f"There is no finished run in {', '.join(map(str, paths))}.", *found.problems[:5]]))
     return found

@@ -5,7 +5,6 @@ from __future__ import annotations
 import csv
 import io
 import re
-import shlex
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
@@ -21,9 +20,11 @@ from regcli.config.load import format_override
 from regcli.config.schema import Config
 from regcli.config.yaml_text import write_yaml
 from regcli.errors import SettingError, UserError
+from regcli.escaping import shell_command
 from regcli.seeds import digest
 from regcli.store import atomic
-from regcli.store.records import Epoch, Preprocessing, Record, Result
+from regcli.store.preprocessing import Preprocessing
+from regcli.store.records import Epoch, Record, Result
 
 if TYPE_CHECKING:
     import numpy as np
@@ -48,6 +49,7 @@ def deciding_settings(document: keys.Document) -> keys.Document:
     """The flat settings that decide a result. Paths do not: the content that they lead to does."""
     flat = keys.flattened({section: value for section, value in document.items() if section not in ("name", "tune")})
     flat.pop("data.path", None)
+    flat.pop("data.images", None)
     flat["model.name"] = re.split(r"[/\\]", str(flat.get("model.name")))[-1]
     return flat | {
         key: "path" for key in ("data.val", "data.test", "data.backgrounds") if isinstance(flat.get(key), str)
@@ -194,7 +196,7 @@ class RunFolder:
         if diagnosis and diagnosis.advice:
             start = ["regcli", "train", str(self.config_file)]
             commands = [
-                shlex.join([*start, *(format_override(*o) for o in a.overrides.items())]) for a in diagnosis.advice
+                shell_command([*start, *(format_override(*o) for o in a.overrides.items())]) for a in diagnosis.advice
             ]
             advice = [a.model_copy(update={"command": command}) for a, command in zip(diagnosis.advice, commands)]
             diagnosis = diagnosis.model_copy(update={"advice": advice})

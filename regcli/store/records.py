@@ -9,56 +9,11 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, field_validator
 Number = Annotated[float, BeforeValidator(lambda value: math.nan if value is None else value)]
 Scores = dict[str, Number]
 Epoch = dict[str, Number]  # one row of metrics.csv
-CYCLES = {"year": 365.2425, "week": 7, "day": 1}  # of a date, in days
 Verdict = Literal["overfitting", "underfitting", "still_improving", "good_fit", "diverged"]
 
 
 class Record(BaseModel):
     model_config = ConfigDict(frozen=True, defer_build=True)
-
-
-class Column(Record):
-    """How one column of a table becomes inputs."""
-
-    name: str
-    kind: Literal["number", "date", "category"]
-    fill: float = 0.0  # stands in for a missing number or date
-    flags_missing: bool = False
-    categories: list[str] = []
-    decimal: Literal[".", ","] | None = None
-    date_order: Literal["dmy", "mdy"] | None = None
-
-    @property
-    def features(self) -> list[str]:
-        """The names of the inputs that it gives."""
-        if self.kind == "category":
-            return [f"{self.name}={category}" for category in self.categories]
-        waves = [f"{self.name} {wave}({cycle})" for cycle in CYCLES for wave in ("sin", "cos")]
-        return [self.name, *[f"{self.name} is missing"] * self.flags_missing, *waves * (self.kind == "date")]
-
-
-class Preprocessing(Record):
-    """All that stands between a raw example and the network, fitted on training data alone."""
-
-    shape: tuple[int, ...]  # (height, width, channels) or (features,)
-    mean: list[float]  # a channel or feature
-    std: list[float]
-    pixel_range: tuple[float, float] = (0, 255)
-    per_picture: bool = False  # each picture is scaled by its own mean and contrast instead
-    columns: list[Column] = []
-    table_width: int = 0
-    classes: list[str] = []
-    targets: list[str] = []
-    target_mean: list[float] = []
-    target_std: list[float] = []
-
-    @property
-    def images(self) -> bool:
-        return len(self.shape) == 3
-
-    @property
-    def outputs(self) -> int:
-        return len(self.classes or self.target_mean)
 
 
 class Snapshot(Record):
@@ -89,7 +44,7 @@ class Diagnosis(Record):
 
 
 class Transfer(Record):
-    """For a network trained on synthetic pictures: its metric on fresh renders and on data of another look."""
+    """For a network trained on synthetic images: its metric on fresh renders and on data of another look."""
 
     synthetic: Number
     held_out: Number
@@ -101,6 +56,14 @@ class Transfer(Record):
 class Skipped(Record):
     input: str
     reason: str
+
+
+class Finding(Record):
+    """A problem in the data that a check found."""
+
+    kind: Literal["missing_code", "outlier", "skew", "leak", "near_duplicates", "shift", "unknown_values", "overlap"]
+    column: str | None = None
+    text: str
 
 
 class Environment(Record):
@@ -133,6 +96,7 @@ class Result(Record):
     diagnosis: Diagnosis | None = None
     error: str | None = None
     notes: list[str] = []
+    findings: list[Finding] = []
     skipped: list[Skipped] = []
     config: dict[str, Any]
     data_id: str  # equal for runs that read the same examples

@@ -21,7 +21,7 @@ class Effect(Record):
     loss: "Effect | None" = None
 
 
-class RemedyEffect(Effect):
+class RegularizerEffect(Effect):
     remedy: str
     mode: Literal["alone", "left_out"]
     setting: Any
@@ -93,8 +93,8 @@ class Study(Record):
     # ablate
     split: str = "val"
     margin: float | None = None
-    scores: dict[str, Number] = {}  # of the arms with no remedy and with all
-    effects: list[RemedyEffect] = []
+    scores: dict[str, Number] = {}  # of the arms with no regularizer and with all
+    effects: list[RegularizerEffect] = []
 
     def write(self) -> "Study":
         write_record(self, Path(self.path) / STUDY_FILE)

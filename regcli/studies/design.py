@@ -57,7 +57,7 @@ def for_study(config: Config, dataset: Dataset, seeds: int | None) -> Design:
 
 
 @contextmanager
-def opened(
+def open_study(
     runner: Runner, kind: Literal["tune", "sweep", "ablate"], config: Config, design: Design, *identity: Any
 ) -> Iterator[Study]:
     """The study's record as it was left, or a new one. The number of seeds or trials is no part of its identity."""
@@ -87,7 +87,7 @@ def run_arms(
     return [results[start : start + design.replicates] for start in range(0, len(results), design.replicates)]
 
 
-def concluded(study: Study, results: Sequence[Sequence[Result]], leader: Arm | None, **findings: Any) -> Study:
+def save_findings(study: Study, results: Sequence[Sequence[Result]], leader: Arm | None, **findings: Any) -> Study:
     flat = [result for some in results for result in some]
     summary = {
         "status": "done" if any(result.status == "done" for result in flat) else "failed",

@@ -70,14 +70,14 @@ class Grid(Searcher):
     """Every combination of rungs, in random order, so that a small budget still covers the space evenly."""
 
     def proposals(self) -> Iterator[Params]:
-        rungs = [axis.rungs() for axis in self.space.values()]
-        if math.prod(map(len, rungs)) <= 200_000:
-            combinations = list(product(*rungs))
+        grid_values = [axis.grid_values() for axis in self.space.values()]
+        if math.prod(map(len, grid_values)) <= 200_000:
+            combinations = list(product(*grid_values))
             for number in self.random.permutation(len(combinations)):
                 yield dict(zip(self.space, combinations[number]))
             return
         while True:  # too many to list, and more than any budget
-            yield {name: some[self.random.integers(len(some))] for name, some in zip(self.space, rungs)}
+            yield {name: some[self.random.integers(len(some))] for name, some in zip(self.space, grid_values)}
 
 
 class Sampled(Searcher):

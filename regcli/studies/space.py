@@ -9,20 +9,20 @@ from regcli.config import keys
 from regcli.config.load import validated
 from regcli.config.schema import NEUTRAL, Config, Dimension
 from regcli.data.dataset import Dataset
-from regcli.regularizers import REMEDIES, fitting_remedies
+from regcli.regularizers import REGULARIZERS, applicable_regularizers
 from regcli.regularizers.randomization import FACTOR_RANGE
 from regcli.settings import Range
 
 Params = dict[str, Any]
-OFF_SHARE = 0.6  # of random draws. Most remedies are best left off, and a dozen at once choke any network.
-MOST_RUNGS = 10_000
+OFF_SHARE = 0.6  # of random draws. Most regularizers are best left off, and a dozen at once choke any network.
+MAX_GRID_VALUES = 10_000
 
 
 @dataclass(frozen=True)
 class Choices:
     values: list[Any]
 
-    def rungs(self) -> list[Any]:
+    def grid_values(self) -> list[Any]:
         return self.values
 
     def neighbours(self, value: Any, refinements: int) -> list[Any]:
@@ -40,9 +40,9 @@ class Numbers:
     range: Range
     whole: bool
 
-    def rungs(self) -> list[Any]:
+    def grid_values(self) -> list[Any]:
         low, high = self.range.low, self.range.high
-        steps = (self._moved(low, count, 0) for count in range(min(MOST_RUNGS, int(self._span() + 1e-9) + 1)))
+        steps = (self._moved(low, count, 0) for count in range(min(MAX_GRID_VALUES, int(self._span() + 1e-9) + 1)))
         return [0] * self.range.off + list(dict.fromkeys(value for value in steps if value <= high))
 
     def neighbours(self, value: Any, refinements: int) -> list[Any]:
@@ -121,15 +121,15 @@ def space_of(config: Config, dataset: Dataset) -> Space:
 
 
 def current(config: Config, key: str) -> Any:
-    """A remedy that is off is at 0, or at false where it has no strength."""
+    """A regularizer that is off is at 0, or at false where it has no strength."""
     value, (section, *rest) = keys.value_at(config.document(), key), key.split(".")
     if value is None and section == "regularizers" and rest:
-        return 0 if len(rest) > 1 or REMEDIES[rest[0]].search else False
+        return 0 if len(rest) > 1 or REGULARIZERS[rest[0]].search else False
     return NEUTRAL.get(key) if value is None else value
 
 
 def _default_space(config: Config, dataset: Dataset) -> Iterator[tuple[str, Dimension]]:
-    model, train, situation = config.model, config.train, dataset.situation(config)
+    model, train, problem = config.model, config.train, dataset.problem(config)
 
     def holding(key: str, bounds: Range) -> tuple[str, Range]:
         value = current(config, key) or bounds.low
@@ -145,15 +145,15 @@ def _default_space(config: Config, dataset: Dataset) -> Iterator[tuple[str, Dime
         )
     if model.depth:
         yield holding("model.depth", Range(low=1, high={"mlp": 8, "polynomial": 32}.get(str(model.name), 6), factor=2))
-    if model.name == "mlp" and not situation.images and dataset.preprocessing.shape[0] <= 100:
+    if model.name == "mlp" and not problem.images and dataset.preprocessing.shape[0] <= 100:
         yield holding("model.bins", Range(low=8, high=64, factor=2, off=True))
-    for name, usual in fitting_remedies(situation).items():
+    for name, usual in applicable_regularizers(problem).items():
         key = f"regularizers.{name}"
         if usual.search:
             yield holding(f"{key}.{usual.main}" if isinstance(current(config, key), dict) else key, usual.search)
         elif usual.ablates_fields:
             yield from (holding(f"{key}.{factor}", FACTOR_RANGE) for factor, _ in usual)
-        elif name == "augmentation" and not situation.images:
+        elif name == "augmentation" and not problem.images:
             yield holding(f"{key}.noise", Range(low=0.025, high=0.4, factor=2, off=True))
         else:
             yield key, [False, current(config, key) or usual.model_dump()]

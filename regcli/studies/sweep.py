@@ -11,7 +11,7 @@ from regcli.config.schema import NEUTRAL, Config
 from regcli.errors import SettingError
 from regcli.execution.runner import Runner
 from regcli.store.studies import Point, Study
-from regcli.studies.design import concluded, fixed_metric, for_study, opened, run_arms
+from regcli.studies.design import fixed_metric, for_study, open_study, run_arms, save_findings
 
 SWEEPABLE_DATA = ("data.limit", "data.label_noise", "data.image_size")
 
@@ -38,7 +38,7 @@ def swept_configs(config: Config, key: str, values: Sequence[Any]) -> list[Confi
     if len(configs) < 2:
         raise SettingError(key, "a sweep needs at least two different values.")
     for varied in configs:
-        rules.check(varied, varied.situation())
+        rules.check(varied, varied.problem())
     return configs
 
 
@@ -52,7 +52,7 @@ def sweep(
     off = 0 if key.startswith("regularizers.") else NEUTRAL.get(key)
     values = [off if (value := keys.value_at(varied.document(), key)) is None else value for varied in configs]
 
-    with opened(runner, "sweep", config, design, key) as study:
+    with open_study(runner, "sweep", config, design, key) as study:
         results, metric = run_arms(runner, study, design, configs), study.metric
         arms = [Arm(some) for some in results]
         best = max(arms, key=lambda arm: arm.merit(metric))
@@ -90,6 +90,6 @@ def sweep(
                 )
             ]
             smallest = min(near, key=lambda point: point.parameters).value
-        return concluded(
+        return save_findings(
             study, results, best, key=key, points=points, best_value=chosen.value, smallest_within_noise=smallest
         )

@@ -14,7 +14,7 @@ from regcli.execution.runner import Runner
 from regcli.store import atomic
 from regcli.store.records import Result
 from regcli.store.studies import Finalist, Study, Trial, Winner
-from regcli.studies.design import Design, concluded, fixed_metric, for_study, opened, run_arms
+from regcli.studies.design import Design, fixed_metric, for_study, open_study, run_arms, save_findings
 from regcli.studies.searchers import SEARCHERS, Searcher
 from regcli.studies.space import Params, current, space_of
 
@@ -29,14 +29,14 @@ def tune(runner: Runner, config: Config, method: str, seeds: int | None, margin:
     dataset = runner.dataset(config)
     design, config = for_study(config, dataset, seeds), fixed_metric(config, dataset)
     space = space_of(config, dataset)
-    _refuse_idle_settings(runner, config, {key: axis.rungs() for key, axis in space.items()})
+    _refuse_idle_settings(runner, config, {key: axis.grid_values() for key, axis in space.items()})
     start = {key: current(config, key) for key in space}
     searcher = SEARCHERS[method](space, start, config.seed)
     # A trial is one run. But a small validation set cannot tell trials apart, so where runs are cheap it is all folds.
     cheap = config.data.folds or config.model.name in ("mlp", "polynomial")
     trial_design = Design(design.folds, design.folds) if design.folds and cheap else Design(1)
 
-    with opened(runner, "tune", config, design, method, space) as study:
+    with open_study(runner, "tune", config, design, method, space) as study:
         if study.method is None:
             round_size = searcher.round_size or max(SMALLEST_ROUND, runner.width)
             study = study.model_copy(update={"method": method, "round_size": round_size}).write()
@@ -45,13 +45,13 @@ def tune(runner: Runner, config: Config, method: str, seeds: int | None, margin:
 
 
 def _varied(runner: Runner, config: Config, params: Params) -> Config:
-    return vary(config, params, runner.dataset(config).situation(config))
+    return vary(config, params, runner.dataset(config).problem(config))
 
 
-def _refuse_idle_settings(runner: Runner, config: Config, rungs: dict[str, list[object]]) -> None:
+def _refuse_idle_settings(runner: Runner, config: Config, grid_values: dict[str, list[object]]) -> None:
     """A setting that changes nothing, at the start or at either end of the other settings, is a mistake."""
-    corners = [{}, *({key: values[end] for key, values in rungs.items()} for end in (0, -1))]
-    for key, values in rungs.items() if config.tune.space else ():
+    corners = [{}, *({key: values[end] for key, values in grid_values.items()} for end in (0, -1))]
+    for key, values in grid_values.items() if config.tune.space else ():
         if len(values) > 1 and not any(
             _differ(runner, config, *(corner | {key: values[end]} for end in (0, -1))) for corner in corners
         ):
@@ -141,7 +141,7 @@ def _confirm(
     scored = sorted((t for t in study.trials if t.score is not None), key=lambda t: -direction(metric) * (t.score or 0))
     errors = list(dict.fromkeys(trial.error for trial in study.trials if trial.error))
     if not scored:
-        return concluded(study, [], None, errors=errors)
+        return save_findings(study, [], None, errors=errors)
     entrants = {repr(config): (start, config)}
     for trial in scored[:LEADERS]:
         entrants.setdefault(repr(varied := _varied(runner, config, trial.params)), (trial.params, varied))
@@ -167,4 +167,4 @@ def _confirm(
     finalists = [
         Finalist(params=p, val=arm.score(metric), is_start=not n) for n, (p, arm) in enumerate(zip(params, arms))
     ]
-    return concluded(study, results, arms[winner], best=best, finalists=finalists, errors=errors)
+    return save_findings(study, results, arms[winner], best=best, finalists=finalists, errors=errors)

@@ -1,0 +1,1 @@
+"""Image sources: finding the files and their labels, decoding them, and caching the pixels."""

@@ -1,0 +1,218 @@
+"""The figures of one run."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from regcli.analysis.metrics import log_probabilities
+from regcli.reporting.drawing import BAD, GOOD, GREY, TRAIN, VAL, Drawing, blank, clipped, log_axis, score_axis
+from regcli.reporting.sentences import metric_name
+from regcli.store.folder import RunFolder
+from regcli.store.records import Epoch, Result
+
+MOST_CLASSES = 12  # in a confusion matrix
+Arrays = dict[str, np.ndarray]
+
+
+def run_figures(result: Result) -> Iterator[Drawing]:
+    folder = RunFolder(Path(result.path))
+    history, stored = folder.read_history(), folder.read_outcomes()
+    if not result.best:
+        return
+    for metric in dict.fromkeys(("loss", result.metric)):
+        yield _curves(result, history, metric)
+    if "curve.fit" in stored:
+        yield _fitted_curve(stored)
+    if len(stored["val.y"]) and result.classes:
+        probabilities = np.exp(log_probabilities(stored["val.best"]))
+        yield _confusion(result.classes, probabilities.argmax(1), stored["val.y"])
+        if len(stored.get("mistakes.places", ())):
+            yield _mistakes(result.classes, probabilities, stored)
+        yield _calibration(probabilities, stored["val.y"])
+    elif len(stored["val.y"]):
+        yield _predicted_against_actual(stored)
+    yield _weights(history)
+    if len(stored.get("layers", ())) > 1:
+        yield _layers(stored["layers"])
+
+
+def _curves(result: Result, history: list[Epoch], metric: str) -> Drawing:
+    assert result.best
+    figure, axes = blank()
+    epochs = [row["epoch"] for row in history]
+    for split, name, colour in (("train", "training", TRAIN), ("val", "validation", VAL)):
+        if f"{split}_{metric}" in history[0]:
+            values = [row[f"{split}_{metric}"] for row in history]
+            axes.plot(epochs, values, color=colour, label=name, marker="o" if len(epochs) < 6 else "")
+    axes.plot(
+        result.best.epoch,
+        values[result.best.epoch - 1],
+        "*",
+        color=GOOD,
+        markersize=13,
+        label=f"best epoch, {result.best.epoch}",
+    )
+    if result.epochs < result.config["train"]["epochs"]:
+        axes.axvline(
+            result.epochs,
+            color=BAD,
+            linestyle=":",
+            label="diverged" if result.status == "diverged" else "stopped early",
+        )
+    axes.set_xlabel("epoch")
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    score_axis(axes, metric)
+    axes.legend()
+    caption = "Both are scored alike: no augmentation, dropout or penalty. A gap that widens is overfitting."
+    if metric != "loss":
+        caption = "The best epoch is picked on this curve, and its weights are kept."
+    return Drawing(
+        metric,
+        f"The {metric_name(metric)} by epoch. {caption}",
+        figure,
+    )
+
+
+def _confusion(classes: list[str], predicted: np.ndarray, y: np.ndarray) -> Drawing:
+    wrong = predicted != y
+    trouble = np.bincount(np.r_[y[wrong], predicted[wrong]], minlength=len(classes))
+    shown = np.sort(np.argsort(-trouble, kind="stable")[:MOST_CLASSES])
+    counts = (y[:, None] == shown).T.astype(float) @ (predicted[:, None] == shown)
+    shares = counts / np.bincount(y, minlength=len(classes))[shown, None].clip(1)
+    figure, axes = blank(3.1 if len(shown) < 5 else 4.2)
+    axes.grid(False)
+    axes.pcolormesh(np.arange(len(shown)), np.arange(len(shown)), shares, cmap="Blues", vmin=0, vmax=1)
+    for row, column in np.argwhere(counts):
+        colour = "white" if shares[row, column] > 0.55 else "black"
+        axes.text(
+            column,
+            row,
+            f"{counts[row, column]:.0f}",
+            ha="center",
+            va="center",
+            color=colour,
+            size=11 if len(shown) < 7 else 8,
+        )
+    names = [clipped(classes[number], 12) for number in shown]
+    slanted = sum(map(len, names)) > 36
+    axes.set_xticks(range(len(shown)), names, rotation=45 * slanted, ha="right" if slanted else "center")
+    axes.set_yticks(range(len(shown)), names)
+    axes.set(xlabel="predicted", ylabel="true")
+    axes.invert_yaxis()
+    some = f", for the {MOST_CLASSES} most confused classes" if len(classes) > MOST_CLASSES else ""
+    return Drawing(
+        "confusion", f"Confusion matrix of the validation data{some}. Shade is the share of the true class.", figure
+    )
+
+
+def _mistakes(classes: list[str], probabilities: np.ndarray, stored: Arrays) -> Drawing:
+    places = stored["mistakes.places"][:12]
+    rows = -(-len(places) // 4)
+    figure = Figure((4.6, 1.45 * rows), layout="constrained")
+    for number, (place, pixels) in enumerate(zip(places, stored["mistakes.pixels"])):
+        axes = figure.add_subplot(rows, 4, number + 1)
+        axes.imshow(
+            pixels if pixels.shape[2] == 3 else pixels[..., 0], cmap="gray", vmin=0, vmax=255, interpolation="none"
+        )
+        said, true = classes[probabilities[place].argmax()], classes[stored["val.y"][place]]
+        axes.set_title(
+            f"{clipped(said, 11)} {probabilities[place].max():.0%}\nlabel: {clipped(true, 10)}", size=8, pad=3
+        )
+        axes.axis("off")
+    return Drawing(
+        "mistakes", "The most confident mistakes on validation data. Wrong labels tend to show up here.", figure
+    )
+
+
+def _calibration(probabilities: np.ndarray, y: np.ndarray) -> Drawing:
+    confidence, correct = probabilities.max(1), probabilities.argmax(1) == y
+    bins = np.array_split(np.argsort(confidence), int(np.clip(len(y) // 30, 1, 10)))
+    said, right = (np.array([values[some].mean() for some in bins]) for values in (confidence, correct))
+    figure, axes = blank()
+    low = min(said.min(), right.min(), 0.9) - 0.05
+    axes.plot([low, 1], [low, 1], color=GREY, linestyle="--", linewidth=1, label="perfect")
+    axes.plot(said, right, "o-", color=VAL, label="validation")
+    score_axis(axes, "accuracy")
+    score_axis(axes, "accuracy", "x")
+    axes.set_xlabel("confidence")
+    axes.legend()
+    error = np.average(np.abs(said - right), weights=[len(some) for some in bins])
+    return Drawing(
+        "calibration",
+        (
+            "Calibration, in bins of equal size. Points below the line are overconfident; "
+            f"they miss it by {100 * error:.1f} points on average."
+        ),
+        figure,
+    )
+
+
+def _in_own_units(values: np.ndarray, stored: Arrays) -> np.ndarray:
+    return values * stored["target_std"][0] + stored["target_mean"][0]
+
+
+def _predicted_against_actual(stored: Arrays) -> Drawing:
+    step = -(-len(stored["val.y"]) // 1000)
+    actual, predicted = (_in_own_units(stored[name][::step, 0], stored) for name in ("val.y", "val.best"))
+    figure, axes = blank()
+    axes.plot(actual, predicted, ".", color=VAL, alpha=0.5, markeredgewidth=0)
+    axes.plot(*[[actual.min(), actual.max()]] * 2, color=GREY, linestyle="--", linewidth=1)
+    axes.set(xlabel="actual", ylabel="predicted")
+    axes.xaxis.set_major_locator(MaxNLocator(5))
+    return Drawing("predictions", "Predicted against actual values of the (first) target, on validation data.", figure)
+
+
+def _fitted_curve(stored: Arrays) -> Drawing:
+    figure, axes = blank()
+
+    def points(name: str) -> tuple[np.ndarray, np.ndarray]:
+        return stored[f"curve.{name}"][:, 0], _in_own_units(stored[f"curve.{name}"][:, 1], stored)
+
+    axes.plot(*points("val"), ".", color=VAL, alpha=0.4, markeredgewidth=0, label="validation")
+    axes.plot(
+        *points("train"), "o", color=TRAIN, markersize=5 if len(stored["curve.train"]) < 50 else 2, label="training"
+    )
+    limits = axes.get_ylim()  # a wild fit leaves the image instead of flattening the data
+    axes.plot(*points("fit"), color="black", linewidth=1.4, label="best epoch")
+    if "curve.last" in stored and not np.allclose(stored["curve.last"], stored["curve.fit"]):
+        axes.plot(*points("last"), color=BAD, linewidth=1.2, linestyle="--", label="last epoch")
+    axes.set(
+        xlabel="input", ylabel="target", ylim=(limits[0] - 0.15 * np.ptp(limits), limits[1] + 0.15 * np.ptp(limits))
+    )
+    axes.legend()
+    return Drawing("fit", "The fitted curve. One that bends to meet each training point is overfitting.", figure)
+
+
+def _weights(history: list[Epoch]) -> Drawing:
+    figure, axes = blank()
+    axes.plot(
+        [row["epoch"] for row in history],
+        [row["weight_norm"] for row in history],
+        color=TRAIN,
+        marker="o" if len(history) < 6 else "",
+    )
+    axes.set(xlabel="epoch", ylabel="norm of all weights")
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    return Drawing("weights", "The size of the weights. Penalties, decay and max-norm hold it down.", figure)
+
+
+def _layers(sizes: np.ndarray) -> Drawing:
+    figure, axes = blank()
+    numbers = np.arange(1, len(sizes) + 1)
+    axes.plot(numbers, sizes[:, 0], "o-", color=TRAIN, markersize=4, label="activations")
+    axes.plot(numbers, sizes[:, 1], "s-", color=BAD, markersize=4, label="gradients")
+    log_axis(axes, "y")
+    axes.set(xlabel="layer", ylabel="root mean square")
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.legend()
+    return Drawing(
+        "layers",
+        (
+            "Activations and gradients at each layer's input, at the best epoch. "
+            "Good initialization and batch norm keep them from fading or growing with depth."
+        ),
+        figure,
+    )

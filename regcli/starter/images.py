@@ -1,0 +1,118 @@
+"""`regcli init` for images: the data settings for a folder, and the recipe."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from regcli.data.dataset import Dataset
+from regcli.data.images import folders
+from regcli.errors import UserError
+from regcli.starter.recipe import Line
+
+SIDED = r"left|right|east|west|clock|mirror|flip|turn|arrow|sign|stop|yield|text|letter|digit|zero|one$|two|three|logo"
+IMAGE_BUDGET = 1.8e9  # pixels shown to the narrowest network in training: about two minutes on two cores
+
+
+def inspect_folder(path: Path, target: str | None, notes: list[str]) -> dict[str, Any]:
+    if target:
+        raise UserError("--target names a column, and this is a folder: its subfolders are the classes.")
+    files = list(folders.walk(folders.split_folders(path).get("train", path)))
+    size = folders.own_size(files, 96 if len(files) <= 5000 else folders.LARGEST_DEFAULT_SIZE)
+    # Every image counts, so where the folder has no splits of its own a tenth is enough for each.
+    shares = {
+        split: 0.1 for split in ("val", "test") if len(files) >= 1000 and split not in folders.split_folders(path)
+    }
+    return {"source": "folder", "image_size": size} | shares | _grouping([file.name for file in files], notes)
+
+
+def mirrors_safely(dataset: Dataset) -> bool:
+    """Whether these are ordinary photos, which may face either way, and not digits, text or signs.
+
+    They must be large and in colour, their classes must be words that name no direction, and no class may have a side:
+    its mean image must not tell its examples from their mirror images.
+    """
+    preprocessing, train = dataset.preprocessing, dataset.train_sample
+    words = all(
+        re.fullmatch(r"[^\W\d]{3,}([ -][^\W\d]+)*", name) and not re.search(SIDED, name.lower())
+        for name in preprocessing.classes
+    )
+    if not (preprocessing.classes and words and preprocessing.shape[2] == 3 and min(preprocessing.shape[:2]) >= 96):
+        return False
+    x = train.x[train.rows].mean(3, dtype=np.float32)
+    lopsided = (x - x[:, :, ::-1])[:, ::3, ::3].reshape(len(x), -1)
+    lopsided /= np.linalg.norm(lopsided, axis=1, keepdims=True) + 1e-6
+    for label in range(len(preprocessing.classes)):
+        members = lopsided[train.y == label]
+        if len(members) < 20 or ((members * (members.sum(0) - members)).sum(1) > 0).mean() > 0.65:
+            return False
+    return True
+
+
+def _grouping(names: list[str], notes: list[str]) -> dict[str, Any]:
+    """Names such as `0012_0003.png`, where the first part recurs, are frames or scans of one thing."""
+    pattern = r"^(.*\d)[_-]\d+\.\w+$"
+    matches = [re.match(pattern, name) for name in names]
+    if not names or not all(matches) or not 10 <= len({match[1] for match in matches if match}) <= len(names) / 2:
+        return {}
+    notes.append(
+        f'File names such as "{names[0]}" look like frames of one object, so data.group keeps each object in one split.'
+    )
+    return {"group": pattern}
+
+
+def image_recipe(dataset: Dataset) -> dict[str, list[Line]]:
+    preprocessing, examples = dataset.preprocessing, len(dataset.train)
+    side = min(preprocessing.shape[:2])
+    width, depth = (8, 6) if side >= 80 else (16, 5) if side >= 48 else (32, 3)
+    # Within the budget, a second convolution a block pays on small images, and more epochs pay on large ones.
+    deeper: list[Line] = [("convolutions", 2, "a block")] if side < 48 else []
+    cost = 5 * side**2 if deeper else max(side, 64) ** 2
+    epochs = int(min(max(IMAGE_BUDGET / (examples * cost), 5), 120)) // 5 * 5
+    augmentation: dict[str, float] = {"brightness": 0.3, "contrast": 0.3}
+    advice, mirror = "the targets may be positions, so images are not moved", []
+    if mirrors_safely(dataset):
+        augmentation = {
+            "flip": 0.5,
+            "rotate": 25,
+            "shift": 0.15,
+            "zoom": 0.3,
+            "crop": 0.15,
+            "saturation": 0.5,
+        } | augmentation
+        advice, mirror = (
+            "",
+            [("mirror", True, "these look like ordinary photos; if left and right matter, remove this and flip")],
+        )
+    elif preprocessing.classes:
+        augmentation = {
+            "rotate": 15 if side >= 48 else 8,
+            "shift": 0.1,
+            "zoom": 0.2 if side >= 48 else 0.1,
+        } | augmentation
+        advice = "add flip: 0.5 if a mirror image keeps its label"
+    return {
+        "model": [
+            ("name", "cnn", "on photos, resnet18 with pretrained: true does better"),
+            ("width", width, ""),
+            ("depth", depth, ""),
+            *deeper,
+            *mirror,
+        ],
+        "train": [
+            ("epochs", epochs, ""),
+            ("batch_size", 64 if examples >= 500 else 16, ""),
+            ("optimizer", "muon", ""),
+            ("learning_rate", 0.02, ""),
+            ("schedule", "linear", ""),
+        ],
+        "regularizers": [
+            ("batch_norm", True, "`regcli explain` describes each regularizer"),
+            ("weight_decay", 0.2, ""),
+            ("dropout", 0.2, ""),
+            ("ema", 0.99, ""),
+            *([("label_smoothing", 0.1, "")] if preprocessing.classes else []),
+            ("augmentation", augmentation, advice),
+        ],
+    }

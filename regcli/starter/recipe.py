@@ -1,0 +1,5 @@
+"""The form in which a recipe gives its settings."""
+
+from typing import Any
+
+Line = tuple[str, Any, str]  # key, value, comment
