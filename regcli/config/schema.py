@@ -188,6 +188,11 @@ class Config(Settings):
     tune: Tune = Field(default_factory=Tune)
 
     @property
+    def regularizer_types(self) -> dict[str, type[Regularizer]]:
+        """Every regularizer that this config may name, by its key."""
+        return REGULARIZERS
+
+    @property
     def active_regularizers(self) -> list[Regularizer]:
         return [regularizer for _, regularizer in self.regularizers.items()]
 

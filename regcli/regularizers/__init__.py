@@ -1,5 +1,7 @@
 """The regularizers. An entry in `REGULARIZERS` gives one its YAML key, help, search range, ablation arm and tests."""
 
+from collections.abc import Mapping
+
 from regcli.regularizers.augmentation import Augmentation
 from regcli.regularizers.base import Problem, Regularizer
 from regcli.regularizers.layers import BatchNorm, Dropout, StochasticDepth
@@ -27,7 +29,7 @@ REGULARIZERS: dict[str, type[Regularizer]] = {
 }
 
 
-def applicable_regularizers(problem: Problem) -> dict[str, Regularizer]:
+def applicable_regularizers(problem: Problem, types: Mapping[str, type[Regularizer]]) -> dict[str, Regularizer]:
     """Every regularizer that can have an effect here, at its usual strength."""
-    usual = {name: kind.usual(problem) for name, kind in REGULARIZERS.items()}
+    usual = {name: kind.usual(problem) for name, kind in types.items()}
     return {name: regularizer for name, regularizer in usual.items() if not regularizer.why_inapplicable(problem)}

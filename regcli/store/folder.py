@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     import numpy as np
 
 # Raise this with any change that alters the weights that a config trains to, so that old and new runs never mix.
-ARITHMETIC = 2
+ARITHMETIC = 3
 # Besides config.yaml and result.json.
 RUN_FILES = {"preprocessing.json", "metrics.csv", "checkpoint.safetensors", "best.safetensors", "outcomes.safetensors"}
 R = TypeVar("R", bound=Record)

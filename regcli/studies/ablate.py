@@ -22,7 +22,8 @@ def ablate(runner: Runner, config: Config, seeds: int | None, split: str, margin
     config = fixed_metric(config, dataset)
     own = config.document()["regularizers"]
     regularizers: dict[str, Any] = own or {
-        name: regularizer.model_dump() for name, regularizer in applicable_regularizers(problem).items()
+        name: regularizer.model_dump()
+        for name, regularizer in applicable_regularizers(problem, config.regularizer_types).items()
     }
 
     # (regularizer, mode, its setting, the arm with it, the arm without it)

@@ -147,7 +147,7 @@ def _default_space(config: Config, dataset: Dataset) -> Iterator[tuple[str, Dime
         yield holding("model.depth", Range(low=1, high={"mlp": 8, "polynomial": 32}.get(str(model.name), 6), factor=2))
     if model.name == "mlp" and not problem.images and dataset.preprocessing.shape[0] <= 100:
         yield holding("model.bins", Range(low=8, high=64, factor=2, off=True))
-    for name, usual in applicable_regularizers(problem).items():
+    for name, usual in applicable_regularizers(problem, config.regularizer_types).items():
         key = f"regularizers.{name}"
         if usual.search:
             yield holding(f"{key}.{usual.main}" if isinstance(current(config, key), dict) else key, usual.search)
