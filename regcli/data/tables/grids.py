@@ -13,6 +13,9 @@ MAX_COLUMNS = 20_000
 TOP = 50  # the header is among this many rows
 LINE = "\0line"  # the first column of a grid; the others are c0, c1 and so on
 PARQUET, SHEETS = (".parquet", ".pq"), (".xlsx", ".xlsm", ".xls", ".xlsb", ".ods")
+COMPRESSED = (".gz", ".bz2", ".xz", ".zip")
+# Compare a whole name with these, as in `name.lower().endswith(TABLE_SUFFIXES)`: a bare .zip is not listed.
+TABLE_SUFFIXES = (*PARQUET, *SHEETS, *(text + end for text in (".csv", ".tsv", ".txt") for end in ("", *COMPRESSED)))
 ROWS_AT_ONCE = 5000
 
 
