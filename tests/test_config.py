@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from regcli import UserError
 from regcli.config import keys
-from regcli.config.load import load, parse_overrides
+from regcli.config.load import load, parse_overrides, vary
 from regcli.config.yaml_text import write_yaml
 
 CLEAN = "data:\n  source: digits\ntrain:\n  learning_rate: 1e-3\nregularizers:\n  dropout: 0.25\n"
@@ -88,6 +88,32 @@ def test_paths_follow_the_file_or_the_current_folder(tmp_path):
 def test_a_resolved_config_loads_as_itself():
     config = loaded(CLEAN + "  early_stopping: true\n  batch_norm: on\n  augmentation: true\n  l2: 1e-5\n")
     assert loaded(write_yaml(config.document())) == config
+
+
+def settings(config):
+    return config.model.name, config.model.width, config.train.learning_rate, config.train.warmup
+
+
+def test_defaults_follow_a_change_however_the_config_was_reached():
+    changes = {"model.name": "mlp", "train.optimizer": "sgd", "train.schedule": "constant"}
+    start = loaded("data: digits")
+    Path("saved.yaml").write_text(write_yaml(start.document()))
+    for config in (
+        load("pets.yaml", changes)[0],
+        load("saved.yaml", changes)[0],
+        vary(start, changes),
+        vary(start.model_copy(update={"seed": 3}), changes),
+        vary(vary(start, {"train.optimizer": "muon", "model.name": "resnet18"}), changes),
+    ):
+        assert settings(config) == ("mlp", 128, 0.05, 0.0)
+
+
+def test_written_settings_stay_even_where_they_equal_the_default():
+    start = loaded("data: digits\nmodel: {width: 32}\ntrain: {learning_rate: 0.003}")
+    changes = {"model.name": "mlp", "train.optimizer": "sgd"}
+    Path("saved.yaml").write_text(write_yaml(start.document()).replace("warmup: 0.05", "warmup: 0.2"))
+    assert settings(vary(start, changes)) == ("mlp", 32, 0.003, 0.05)
+    assert settings(load("saved.yaml", changes)[0]) == ("mlp", 32, 0.003, 0.2)
 
 
 BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}, *a{n - 1}]\n" for n in range(1, 40))

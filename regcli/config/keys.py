@@ -9,7 +9,7 @@ from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
 from regcli.config.schema import Config
-from regcli.errors import nearest, suggest
+from regcli.errors import SettingError, nearest, suggest
 from regcli.regularizers import REGULARIZERS
 from regcli.settings import Range
 
@@ -23,6 +23,12 @@ def fields(section: type[BaseModel] = Config, prefix: str = "") -> Iterator[tupl
         for kind in (field.annotation, *get_args(field.annotation)):
             if isinstance(kind, type) and issubclass(kind, BaseModel):
                 yield from fields(kind, f"{prefix}{name}.")
+
+
+def require_key(key: str) -> None:
+    """Raise SettingError unless the dotted key exists."""
+    if key not in dict(fields()) and not key.startswith("tune.space."):
+        raise SettingError(key, unknown(key))
 
 
 def unknown(key: str) -> str:

@@ -12,8 +12,8 @@ from pydantic import ValidationError
 
 from regcli.config import keys, rules
 from regcli.config.data import PATH_KEYS, VERBATIM_KEYS, is_number
-from regcli.config.keys import Document
-from regcli.config.schema import Config
+from regcli.config.keys import Document, require_key
+from regcli.config.schema import Config, dependent_defaults
 from regcli.config.yaml_text import Lines, parse_yaml, read_yaml, write_yaml
 from regcli.errors import SettingError, UserError, suggest
 from regcli.regularizers import REGULARIZERS
@@ -60,7 +60,7 @@ def load(source: ConfigSource = None, overrides: Mapping[str, Any] | None = None
         problem = "the config is empty" if document is None else "this is not a list of `key: value` lines"
         raise UserError(f"{file}:1: {problem}. The shortest config is `data: {{source: digits}}`.")
     origin = Origin(file, lines, dict(overrides or {}))
-    document = {"name": file.stem} | _without_blanks(document)
+    document = {"name": file.stem} | _without_defaults(_without_blanks(document))
     document = keys.changed(document, _anchored({key: keys.value_at(document, key) for key in PATH_KEYS}, file.parent))
     with origin.blamed():
         for key in origin.overrides:
@@ -99,19 +99,35 @@ def format_value(value: Any) -> str:
     return value if isinstance(value, str) else write_yaml(value, inline=True)
 
 
-def require_key(key: str) -> None:
-    if key not in dict(keys.fields()) and not key.startswith("tune.space."):
-        raise SettingError(key, keys.unknown(key))
+def change(config: Config, changes: Document) -> Config:
+    """Return the config with some settings changed. Defaults follow the changes, and written settings stay."""
+    return validated(keys.changed(_without_defaults(config.document()), changes))
 
 
 def vary(config: Config, changes: Document, problem: Problem | None = None) -> Config:
-    """The config with some settings changed, and without the others that those changes leave with no effect."""
-    known = problem.facts if problem else {}
-    varied = validated(keys.changed(config.document(), changes))
-    if idle := [key for key, _ in rules.idle_settings(varied, varied.problem(**known))]:
-        varied = validated(keys.changed(varied.document(), dict.fromkeys(idle)))
-    rules.check(varied, varied.problem(**known))
+    """Like `change`, but also drop the settings that can have no effect afterwards, and check the rules."""
+    facts = problem.facts if problem else {}
+    varied = change(config, changes)
+    if inapplicable := [key for key, _ in rules.idle_settings(varied, varied.problem(**facts))]:
+        varied = change(varied, dict.fromkeys(inapplicable))
+    rules.check(varied, varied.problem(**facts))
     return varied
+
+
+def _without_defaults(document: Document) -> Document:
+    """Return a saved config without the defaults that regcli filled in, so that they can be resolved again."""
+    listed = document.get("from_defaults")
+    if not isinstance(listed, list):
+        return document
+    choices = [
+        keys.value_at(document, key) for key in ("data.source", "model.name", "train.optimizer", "train.schedule")
+    ]
+    untouched = [
+        key
+        for key, default in dependent_defaults(*choices).items()
+        if key in listed and str(keys.value_at(document, key)) == str(default)
+    ]
+    return keys.changed(document, dict.fromkeys([*untouched, "from_defaults"]))
 
 
 def validated(document: Document) -> Config:
@@ -148,13 +164,9 @@ def _explained(found: Any) -> SettingError:
 def _check_space(config: Config) -> None:
     for key, dimension in config.tune.space.items():
         try:
-            require_key(key)
-            if key.split(".")[0] not in ("model", "train", "regularizers") or key in ("train.metric", "train.loss"):
-                raise SettingError(
-                    key, "trials would not be scored alike; search model, train and regularizers settings."
-                )
+            rules.require_variable_key(key)
             for value in (dimension.low, dimension.high) if isinstance(dimension, Range) else dimension:
-                validated(keys.changed(config.document(), {key: value}))
+                change(config, {key: value})
         except SettingError as error:
             raise SettingError(f"tune.space.{key}", error.message) from None
 

@@ -4,9 +4,25 @@ from collections.abc import Iterator
 from difflib import get_close_matches
 
 from regcli.config.data import data_contradictions, inapplicable_data_settings
+from regcli.config.keys import require_key
 from regcli.config.schema import CLASS_METRICS, NETWORKS, REGRESSION_METRICS, Config
 from regcli.errors import SettingError
 from regcli.regularizers.base import Problem
+
+# The data settings that leave the held-out examples and their labels the same.
+VARIABLE_DATA_KEYS = ("data.limit", "data.label_noise", "data.image_size")
+
+
+def require_variable_key(key: str) -> None:
+    """Raise SettingError unless a study (a sweep or a search) may vary this key."""
+    require_key(key)
+    in_variable_section = key.split(".")[0] in ("model", "train", "regularizers") and key != "train.metric"
+    if not in_variable_section and key not in VARIABLE_DATA_KEYS:
+        raise SettingError(
+            key,
+            "runs that differ in this setting are not scored in the same way, so they cannot be compared. "
+            f"Vary a model, train or regularizers setting, or one of {', '.join(VARIABLE_DATA_KEYS)}.",
+        )
 
 
 def check(config: Config, problem: Problem) -> None:

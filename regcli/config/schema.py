@@ -42,6 +42,20 @@ Dimension = Annotated[
 NEUTRAL = {"model.bins": 0, "model.convolutions": 1}  # values that are the same as leaving the key out
 
 
+def dependent_defaults(source: object, model: object, optimizer: object, schedule: object) -> dict[str, Any]:
+    """Return the defaults that depend on the data source, the model's name, the optimizer and the schedule."""
+    default_model = "cnn" if source in IMAGE_SOURCES else "mlp"
+    width, depth = NETWORKS.get(str(model or default_model), (None, None))
+    defaults = {
+        "model.name": default_model,
+        "model.width": width,
+        "model.depth": depth,
+        "train.learning_rate": 0.05 if optimizer == "sgd" else 0.003,
+        "train.warmup": 0.0 if schedule == "constant" else 0.05,
+    }
+    return {key: value for key, value in defaults.items() if value is not None}
+
+
 class Model(Settings):
     name: str | None = Field(
         None,
@@ -186,6 +200,13 @@ class Config(Settings):
     train: Train = Field(default_factory=Train)
     regularizers: Regularizers = Field(default_factory=Regularizers)
     tune: Tune = Field(default_factory=Tune)
+    from_defaults: tuple[str, ...] = Field(
+        (),
+        description=(
+            "Written by regcli in saved configs: the keys whose values are defaults that depend on other settings. "
+            "They follow an override, such as another optimizer. You need not set this."
+        ),
+    )
 
     @property
     def regularizer_types(self) -> dict[str, type[Regularizer]]:
@@ -205,21 +226,17 @@ class Config(Settings):
         ]
 
     def resolved(self) -> Self:
-        """With the defaults filled in that depend on other settings."""
-        name = self.model.name or ("cnn" if self.data.source in IMAGE_SOURCES else "mlp")
-        width, depth = NETWORKS.get(name, (None, None))
-        defaults: dict[str, dict[str, Any]] = {
-            "model": {"name": name, "width": width, "depth": depth},
-            "train": {
-                "learning_rate": 0.05 if self.train.optimizer == "sgd" else 0.003,
-                "warmup": 0.0 if self.train.schedule == "constant" else 0.05,
-            },
-        }
-        sections = {}
-        for section, values in defaults.items():
-            given = getattr(self, section)
-            sections[section] = given.model_copy(update={k: v for k, v in values.items() if getattr(given, k) is None})
-        return self.model_copy(update=sections)
+        """Return the config with its dependent defaults filled in, and listed in `from_defaults`."""
+        defaults = dependent_defaults(self.data.source, self.model.name, self.train.optimizer, self.train.schedule)
+        sections = {"model": self.model, "train": self.train}
+        filled = []
+        for key, default in defaults.items():
+            section, field = key.split(".")
+            value = getattr(sections[section], field)
+            if value is None or (key in self.from_defaults and value == default):
+                sections[section] = sections[section].model_copy(update={field: default})
+                filled.append(key)
+        return self.model_copy(update={**sections, "from_defaults": tuple(filled)})
 
     def problem(self, **known: bool | None) -> Problem:
         """What the config alone tells of the problem, and what is `known` from the data."""
@@ -245,6 +262,8 @@ class Config(Settings):
     def document(self) -> dict[str, Any]:
         """As plain values, the way a YAML file gives them; validating it gives this config again."""
         document = self.model_dump(mode="json", exclude_none=True, exclude={"tune"})
+        if not self.from_defaults:
+            del document["from_defaults"]
         if self.data.target and len(self.data.target) == 1:
             document["data"]["target"] = self.data.target[0]
         if tune := self.tune.model_dump(mode="json", exclude_defaults=True):

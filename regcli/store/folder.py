@@ -47,7 +47,8 @@ def damaged(file: Path, reason: object) -> DamagedFile:
 
 def deciding_settings(document: keys.Document) -> keys.Document:
     """The flat settings that decide a result. Paths do not: the content that they lead to does."""
-    flat = keys.flattened({section: value for section, value in document.items() if section not in ("name", "tune")})
+    ignored = ("name", "tune", "from_defaults")
+    flat = keys.flattened({section: value for section, value in document.items() if section not in ignored})
     flat.pop("data.path", None)
     flat.pop("data.images", None)
     flat["model.name"] = re.split(r"[/\\]", str(flat.get("model.name")))[-1]
