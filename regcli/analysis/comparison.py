@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from regcli.analysis.arms import Arm
+from regcli.analysis.arms import Arm, rank_arms
 from regcli.analysis.metrics import direction
 from regcli.errors import UserError, counted
 from regcli.store.finding import Found, find
@@ -93,7 +93,7 @@ def _folded(study: Study, problems: list[str]) -> list[_Entry]:
         return []
     if not entries:
         return []
-    best = max(entries, key=lambda entry: entry.arm.merit(study.metric))
+    best = entries[rank_arms([entry.arm for entry in entries], study.metric)[0]]
     sizes = {
         "tune": (len(study.trials), "trial"),
         "sweep": (len(study.points), "value"),
@@ -106,7 +106,7 @@ def _folded(study: Study, problems: list[str]) -> list[_Entry]:
 
 def _ranked(entries: list[_Entry], margin: float | None, show_test: bool) -> list[Group]:
     metric = Counter(entry.arm.results[0].metric for entry in entries).most_common(1)[0][0]
-    entries = sorted(entries, key=lambda entry: entry.arm.merit(metric), reverse=True)
+    entries = [entries[index] for index in rank_arms([entry.arm for entry in entries], metric)]
     best, count = entries[0], sum(entry.stands_for for entry in entries)
     comparisons = max(1, math.comb(count, 2))  # the best is picked after the fact, so every pair was in play
     settings = [entry.settings for entry in entries]

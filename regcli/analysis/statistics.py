@@ -52,6 +52,8 @@ def estimate(samples: Sequence[Sample], resolution: float = 0.0) -> Estimate:
     `resolution` is how much one example can move its own term. It keeps the interval from vanishing when, by luck,
     no example shows a difference.
     """
+    if not samples:
+        return Estimate(math.nan, 0, 0, 0, 0)
     total = sum(len(sample.terms) for sample in samples)
     means = np.array([sample.terms.mean() for sample in samples])
     labels, group = np.unique(np.concatenate([sample.groups for sample in samples]), return_inverse=True)

@@ -37,6 +37,7 @@ VERDICTS = {
 class Section:
     title: str
     lead: list[str]
+    findings: list[str] = field(default_factory=list)  # problems in the data, which come before all else
     points: list[str] = field(default_factory=list)
     advice: list[Advice] = field(default_factory=list)
     tables: list[TextTable] = field(default_factory=list)
@@ -87,7 +88,7 @@ def _sections(found: Found, problems: list[str]) -> Iterator[Section]:
         yield Section(
             title,
             conclusion(study),
-            study.errors,
+            points=study.errors,
             tables=tables,
             drawings=list(study_figures(study)),
             details=_shareable(study.config),
@@ -124,6 +125,7 @@ def _run(result: Result) -> Section:
     section = Section(
         f"{result.name}: run {Path(result.path).name.removeprefix(f'{result.name}-')}",
         [],
+        findings=[finding.text for finding in result.findings],
         details=_shareable(result.config),
     )
     if diagnosis := result.diagnosis:

@@ -7,7 +7,8 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from regcli.analysis.metrics import log_probabilities
+from regcli.analysis.metrics import Scorer, confidences, predicted_classes
+from regcli.analysis.outcomes import stored_scorer
 from regcli.reporting.drawing import BAD, GOOD, GREY, TRAIN, VAL, Drawing, blank, clipped, log_axis, score_axis
 from regcli.reporting.sentences import metric_name
 from regcli.store.folder import RunFolder
@@ -24,16 +25,17 @@ def run_figures(result: Result) -> Iterator[Drawing]:
         return
     for metric in dict.fromkeys(("loss", result.metric)):
         yield _curves(result, history, metric)
+    scorer = stored_scorer(result, stored)
     if "curve.fit" in stored:
-        yield _fitted_curve(stored)
+        yield _fitted_curve(stored, scorer)
     if len(stored["val.y"]) and result.classes:
-        probabilities = np.exp(log_probabilities(stored["val.best"]))
-        yield _confusion(result.classes, probabilities.argmax(1), stored["val.y"])
+        predicted, confidence = predicted_classes(stored["val.best"]), confidences(stored["val.best"])
+        yield _confusion(result.classes, predicted, stored["val.y"])
         if len(stored.get("mistakes.places", ())):
-            yield _mistakes(result.classes, probabilities, stored)
-        yield _calibration(probabilities, stored["val.y"])
+            yield _mistakes(result.classes, predicted, confidence, stored)
+        yield _calibration(confidence, predicted == stored["val.y"])
     elif len(stored["val.y"]):
-        yield _predicted_against_actual(stored)
+        yield _predicted_against_actual(stored, scorer)
     yield _weights(history)
     if len(stored.get("layers", ())) > 1:
         yield _layers(stored["layers"])
@@ -108,7 +110,7 @@ def _confusion(classes: list[str], predicted: np.ndarray, y: np.ndarray) -> Draw
     )
 
 
-def _mistakes(classes: list[str], probabilities: np.ndarray, stored: Arrays) -> Drawing:
+def _mistakes(classes: list[str], predicted: np.ndarray, confidence: np.ndarray, stored: Arrays) -> Drawing:
     places = stored["mistakes.places"][:12]
     rows = -(-len(places) // 4)
     figure = Figure((4.6, 1.45 * rows), layout="constrained")
@@ -117,19 +119,16 @@ def _mistakes(classes: list[str], probabilities: np.ndarray, stored: Arrays) -> 
         axes.imshow(
             pixels if pixels.shape[2] == 3 else pixels[..., 0], cmap="gray", vmin=0, vmax=255, interpolation="none"
         )
-        said, true = classes[probabilities[place].argmax()], classes[stored["val.y"][place]]
-        axes.set_title(
-            f"{clipped(said, 11)} {probabilities[place].max():.0%}\nlabel: {clipped(true, 10)}", size=8, pad=3
-        )
+        said, true = classes[predicted[place]], classes[stored["val.y"][place]]
+        axes.set_title(f"{clipped(said, 11)} {confidence[place]:.0%}\nlabel: {clipped(true, 10)}", size=8, pad=3)
         axes.axis("off")
     return Drawing(
         "mistakes", "The most confident mistakes on validation data. Wrong labels tend to show up here.", figure
     )
 
 
-def _calibration(probabilities: np.ndarray, y: np.ndarray) -> Drawing:
-    confidence, correct = probabilities.max(1), probabilities.argmax(1) == y
-    bins = np.array_split(np.argsort(confidence), int(np.clip(len(y) // 30, 1, 10)))
+def _calibration(confidence: np.ndarray, correct: np.ndarray) -> Drawing:
+    bins = np.array_split(np.argsort(confidence), int(np.clip(len(correct) // 30, 1, 10)))
     said, right = (np.array([values[some].mean() for some in bins]) for values in (confidence, correct))
     figure, axes = blank()
     low = min(said.min(), right.min(), 0.9) - 0.05
@@ -150,26 +149,25 @@ def _calibration(probabilities: np.ndarray, y: np.ndarray) -> Drawing:
     )
 
 
-def _in_own_units(values: np.ndarray, stored: Arrays) -> np.ndarray:
-    return values * stored["target_std"][0] + stored["target_mean"][0]
-
-
-def _predicted_against_actual(stored: Arrays) -> Drawing:
+def _predicted_against_actual(stored: Arrays, scorer: Scorer) -> Drawing:
     step = -(-len(stored["val.y"]) // 1000)
-    actual, predicted = (_in_own_units(stored[name][::step, 0], stored) for name in ("val.y", "val.best"))
+    actual, predicted = (scorer.in_units(stored[name][::step])[:, 0] for name in ("val.y", "val.best"))
     figure, axes = blank()
     axes.plot(actual, predicted, ".", color=VAL, alpha=0.5, markeredgewidth=0)
     axes.plot(*[[actual.min(), actual.max()]] * 2, color=GREY, linestyle="--", linewidth=1)
     axes.set(xlabel="actual", ylabel="predicted")
     axes.xaxis.set_major_locator(MaxNLocator(5))
+    if scorer.log_targets:
+        log_axis(axes, "x")
+        log_axis(axes, "y")
     return Drawing("predictions", "Predicted against actual values of the (first) target, on validation data.", figure)
 
 
-def _fitted_curve(stored: Arrays) -> Drawing:
+def _fitted_curve(stored: Arrays, scorer: Scorer) -> Drawing:
     figure, axes = blank()
 
     def points(name: str) -> tuple[np.ndarray, np.ndarray]:
-        return stored[f"curve.{name}"][:, 0], _in_own_units(stored[f"curve.{name}"][:, 1], stored)
+        return stored[f"curve.{name}"][:, 0], scorer.in_units(stored[f"curve.{name}"][:, 1:])[:, 0]
 
     axes.plot(*points("val"), ".", color=VAL, alpha=0.4, markeredgewidth=0, label="validation")
     axes.plot(

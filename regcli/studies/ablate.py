@@ -3,7 +3,7 @@
 import math
 from typing import Any, Literal
 
-from regcli.analysis.arms import Arm, default_margin
+from regcli.analysis.arms import Arm, default_margin, rank_arms
 from regcli.config.keys import Document
 from regcli.config.load import vary
 from regcli.config.schema import Config
@@ -66,5 +66,6 @@ def ablate(runner: Runner, config: Config, seeds: int | None, split: str, margin
                 )
             )
         scores = {"none": plain} | ({"all": arms[repr(own)].score(study.metric)} if own else {})
-        leader = max((Arm(some) for some in results), key=lambda arm: arm.merit(study.metric))
+        at_best = [Arm(some) for some in results]
+        leader = at_best[rank_arms(at_best, study.metric)[0]]
         return save_findings(study, results, leader, effects=effects, scores=scores, split=split, margin=margin)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from regcli.analysis.arms import Arm
+from regcli.analysis.arms import Arm, rank_arms
 from regcli.config import keys, rules
 from regcli.config.load import require_key, validated, vary
 from regcli.config.schema import NEUTRAL, Config
@@ -55,7 +55,7 @@ def sweep(
     with open_study(runner, "sweep", config, design, key) as study:
         results, metric = run_arms(runner, study, design, configs), study.metric
         arms = [Arm(some) for some in results]
-        best = max(arms, key=lambda arm: arm.merit(metric))
+        best = arms[rank_arms(arms, metric)[0]]
         points = []
         for value, arm in zip(values, arms):
             low, high = arm.estimate(metric).interval()

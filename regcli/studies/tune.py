@@ -4,7 +4,7 @@ import math
 import time
 from pathlib import Path
 
-from regcli.analysis.arms import Arm
+from regcli.analysis.arms import Arm, rank_arms
 from regcli.analysis.metrics import direction
 from regcli.config.load import vary
 from regcli.config.schema import Config
@@ -149,7 +149,7 @@ def _confirm(
     runner.watcher.say(f"Running the leaders and the starting config on {design.replicates} fresh seeds.")
     results: list[list[Result]] = run_arms(runner, study, design, configs, FRESH_SEEDS)
     arms = [Arm(some) for some in results]
-    winner = max(range(len(arms)), key=lambda number: arms[number].merit(metric))
+    winner = rank_arms(arms, metric)[0]
 
     file = Path(study.path) / "best.yaml"
     atomic.write(file, write_yaml({key: value for key, value in configs[winner].document().items() if key != "tune"}))
