@@ -20,9 +20,9 @@ from regcli import UserError
 from regcli.config import rules
 from regcli.config.load import load
 from regcli.data.loading import loader
-from regcli.engine.device import arithmetic
-from regcli.engine.run import Run
-from regcli.engine.stack import Stack
+from regcli.engine.device import torch_settings
+from regcli.engine.launch import EagerLauncher
+from regcli.engine.run import build_run
 from regcli.regularizers import REGULARIZERS
 from regcli.store.folder import RunFolder
 
@@ -54,14 +54,16 @@ def milliseconds(inputs: str, overrides: dict, trains: bool = True) -> float | N
         rules.check(config, dataset.problem(config))
     except UserError:
         return None
-    run = Run(config, dataset, RunFolder(Path("unused")), torch.device("cpu"), torch.get_num_threads())
-    with arithmetic(run.environment.threads):
-        stack, times = Stack([run]), []
-        for epoch in range(6):
+    run = build_run(config, dataset, RunFolder(Path("unused")), torch.device("cpu"), torch.get_num_threads())
+    with torch_settings(torch.device("cpu"), run.environment.threads):
+        launcher, times = EagerLauncher(run), []
+        for _ in range(6):
             started = time.perf_counter()
-            list(stack.epoch([run], epoch) if trains else run.train.epoch(config, run.streams))
+            for step, batch in enumerate(launcher.batches([run])):
+                if trains:
+                    launcher.step(batch, step)
             times.append(time.perf_counter() - started)
-    return 1000 * median(times[1:]) / len(run.batches)
+    return 1000 * median(times[1:]) / run.steps_per_epoch
 
 
 def rows(names: list[str]) -> Iterator[list[str]]:

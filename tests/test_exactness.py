@@ -17,9 +17,12 @@ from torch import nn
 from regcli import UserError
 from regcli.analysis.metrics import Scorer
 from regcli.config.load import load
-from regcli.engine.optimizers import scheduled
-from regcli.engine.step import Learner
-from regcli.models.build import build_network, weights_of
+from regcli.engine.batches import Batch, BatchLoader, Inputs
+from regcli.engine.losses import cross_entropy
+from regcli.engine.optimizers import Optimizer, lr_factor
+from regcli.engine.state import TrainState
+from regcli.engine.step import train_step
+from regcli.models.build import build_network, hidden_weights, weights_of
 from regcli.models.layers import Dropout, TrimmedConv
 from regcli.models.norm import FoldedNorm
 from regcli.models.pooling import _Pairwise
@@ -32,6 +35,13 @@ def built(overrides, shape=(8, 8, 1), classes=10):
     config = load({"data": "digits"}, overrides)[0]
     preprocessing = Preprocessing(shape=shape, mean=[0], std=[1], classes=list(map(str, range(classes))))
     return config, build_network(config, preprocessing, RandomStreams(0))
+
+
+def train_state(config, network):
+    parameters = list(network.parameters())
+    hidden = hidden_weights(network, (8, 8, 1)) if config.train.optimizer == "muon" else []
+    optimizer = Optimizer(config.train, parameters, [any(p is h for h in hidden) for p in parameters])
+    return TrainState.create(network.train(), optimizer, cross_entropy, config.active_regularizers)
 
 
 def tensors(result):
@@ -149,21 +159,72 @@ def test_muon_follows_torchs_own():
     hidden = weights_of(network)[1]
     theirs, start = nn.Parameter(hidden.detach().clone()), hidden.detach().clone()
     reference = torch.optim.Muon([theirs], lr=0.003, weight_decay=0, adjust_lr_fn="match_rms_adamw")
-    learner = Learner(network, config, True, 10)
+    state = train_state(config, network)
     random = torch.Generator().manual_seed(0)
     for step in range(3):
-        gradients = [torch.randn(p.shape, generator=random) for p in learner.parameters]
+        gradients = [torch.randn(p.shape, generator=random) for p in state.parameters]
         theirs.grad = gradients[2].clone()
         reference.step()
         with torch.no_grad():
-            learner.optimizer.update(gradients, 0.003, step, torch.float32)
+            state.optimizer.update(gradients, torch.tensor(0.003), torch.tensor(float(step)), torch.float32)
     assert (hidden - theirs).norm() < 0.05 * (theirs - start).norm()  # theirs iterates in bfloat16
+
+
+@pytest.mark.parametrize("name", ["sam", "distillation"])
+def test_a_second_pass_equals_a_plain_pytorch_loop(name):
+    settings = {"model": {"name": "mlp", "width": 8}, "train.optimizer": "sgd", "regularizers.batch_norm": True}
+    config, network = built(settings | {f"regularizers.{name}": 0.5})
+    plain, teacher = copy.deepcopy(network).train(), copy.deepcopy(network).eval()
+    state, optimizer = train_state(config, network), torch.optim.SGD(plain.parameters(), 0.1)
+    torch.manual_seed(0)
+    for step in range(4):
+        x, y = torch.randn(16, 1, 8, 8), torch.randint(10, (16,))
+        train_step(state, Batch(x, torch.eye(10)[y]), torch.tensor(0.1), torch.tensor(float(step)))
+
+        optimizer.zero_grad()
+        logits = plain(x)
+        loss = F.cross_entropy(logits, y)
+        if name == "distillation":
+            loss += 0.5 * F.kl_div(logits.log_softmax(1), teacher(x).softmax(1).detach(), reduction="batchmean")
+        loss.backward()
+        if name == "sam":
+            moved, norm = copy.deepcopy(plain), torch.cat([p.grad.flatten() for p in plain.parameters()]).norm()
+            for theirs, ours in zip(moved.parameters(), plain.parameters()):
+                theirs.data += 0.5 * ours.grad / norm
+            for p, gradient in zip(
+                plain.parameters(), torch.autograd.grad(F.cross_entropy(moved(x), y), [*moved.parameters()])
+            ):
+                p.grad = gradient
+        optimizer.step()
+        decay, before = step / (step + 9), teacher.state_dict()
+        teacher.load_state_dict(
+            {key: decay * before[key] + (1 - decay) * now for key, now in plain.state_dict().items()}
+        )
+    torch.testing.assert_close(network.state_dict(), plain.state_dict())
+
+
+def test_class_weights_follow_the_true_class_under_smoothing_and_mixup():
+    y = np.arange(100) % 10 == 0
+    np.savez("a.npz", x=np.c_[y, np.arange(100)], y=y)
+    data = {"source": "arrays", "path": "a.npz", "val": 0, "test": 0}
+    prepared = dataset(**data)
+    loader = BatchLoader(prepared.train, Inputs(prepared.preprocessing, torch.device("cpu")))
+    for mixup in (0, 1):
+        regularizers = {"label_smoothing": 0.2, "mixup": mixup}
+        config = load({"data": data, "train": {"class_weights": "balanced"}, "regularizers": regularizers})[0]
+        ((batch, _),) = loader.train_chunks(config, RandomStreams(0))
+        rare = (
+            batch.x[:, :1] * prepared.preprocessing.std[0] + prepared.preprocessing.mean[0]
+        )  # its share of the mixture
+        expected = rare * 5 * torch.tensor([0.1, 0.9]) + (1 - rare) * 5 / 9 * torch.tensor([0.9, 0.1])
+        torch.testing.assert_close(batch.weight[:, None] * batch.y, expected)
+        torch.testing.assert_close(batch.y.sum(1), torch.ones(100))
 
 
 def test_schedules():
     def rates(**settings):
         settings = load({"data": "digits", "train": settings})[0].train
-        return [scheduled(settings, step, 10) for step in range(10)]
+        return [lr_factor(settings, step, 10) for step in range(10)]
 
     assert rates(schedule="constant") == [1] * 10
     assert rates(schedule="linear", warmup=0.2) == pytest.approx([0.5, 1, *np.arange(8, 0, -1) / 8])
@@ -220,19 +281,20 @@ def test_max_norm_and_the_average_of_weights():
     config, network = built(
         {"model": {"name": "mlp", "width": 8}, "regularizers": {"max_norm": 0.5, "ema": 0.15, "batch_norm": True}}
     )
-    learner, average = Learner(network, config, True, 10), None
+    state, average = train_state(config, network), None
     for step, decay in enumerate([0, 0.1, 0.15, 0.15]):
-        learner.step(torch.randn(16, 1, 8, 8), torch.eye(10)[torch.arange(16) % 10], step)
+        batch = Batch(torch.randn(16, 1, 8, 8), torch.eye(10)[torch.arange(16) % 10])
+        train_step(state, batch, torch.tensor(0.003), torch.tensor(float(step)))
         now = {name: t for name, t in copy.deepcopy(network.state_dict()).items() if t.is_floating_point()}
         average = {name: decay * (average or now)[name] + (1 - decay) * now[name] for name in now}
-    torch.testing.assert_close({name: learner.scored.state_dict()[name] for name in average}, average)
+    torch.testing.assert_close({name: state.eval_model.state_dict()[name] for name in average}, average)
     assert max(w.norm(dim=1).max().item() for w in weights_of(network)) == pytest.approx(0.5, abs=1e-3)
 
 
 def test_early_stopping_waits_for_its_patience():
     def stop_epoch(scores, epochs=100, anneals=False, **settings):
-        regularizer = REGULARIZERS["early_stopping"](**settings)
-        return next(n for n in range(1, len(scores) + 1) if regularizer.stops(scores[:n], epochs, anneals))
+        should_stop = REGULARIZERS["early_stopping"](**settings).stopping_rule(epochs, anneals)
+        return next(epoch for epoch, score in enumerate(scores, 1) if should_stop(score))
 
     assert stop_epoch([1, 2, 2, 3, 3, 2, 1], patience=2) == 6
     assert stop_epoch([1, 1.01, 1.02, 1.03, 2], patience=3, min_delta=0.1) == 4
@@ -245,7 +307,7 @@ def test_a_block_of_two_convolutions_pools_after_the_second():
     assert kinds == ["Conv2d", "FoldedNorm", "ReLU", "Conv2d", "MaxPool", "FoldedNorm", "ReLU"]
     assert [tuple(w.shape[:2]) for w in weights_of(network)] == [(4, 1), (4, 4), (8, 4), (8, 8), (10, 32)]
     assert built({"model.convolutions": 1})[0] == built({})[0] != config
-    with pytest.raises(UserError, match="it serves a cnn"):
+    with pytest.raises(UserError, match=r"model\.convolutions"):
         built({"model": {"name": "mlp", "convolutions": 2}})
 
 

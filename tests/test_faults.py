@@ -47,7 +47,7 @@ def test_a_full_disk_leaves_the_old_file_whole(monkeypatch):
 
 def test_two_commands_train_a_run_once(monkeypatch):
     trained, honest, results = [], loop.train, []
-    monkeypatch.setattr(loop, "train", lambda runs, *rest: (trained.extend(runs), honest(runs, *rest)))
+    monkeypatch.setattr(loop, "train", lambda launcher, *rest: (trained.extend(launcher.runs), honest(launcher, *rest)))
     threads = [threading.Thread(target=lambda: results.append(train(DIGITS, {"train.epochs": 100}))) for _ in range(2)]
     for thread in threads:
         thread.start()

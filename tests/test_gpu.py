@@ -33,12 +33,12 @@ def interrupted(monkeypatch, device):
     """Leave a checkpoint after the second epoch."""
     honest = loop.train
 
-    def stop_at_second_save(runs, report, _):
+    def stop_at_second_save(launcher, report, _):
         def on_save(folder):
-            if len(runs[0].history) == 2:
+            if len(launcher.runs[0].progress.history) == 2:
                 raise KeyboardInterrupt
 
-        honest(runs, report, on_save)
+        honest(launcher, report, on_save)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(loop, "CHECKPOINT_SECONDS", 0)
@@ -100,5 +100,5 @@ def test_a_checkpoint_moves_between_devices(monkeypatch, first, second):
 
 def test_data_that_does_not_fit_streams_to_the_same_result(monkeypatch):
     resident = train(DIGITS, CNN, device=DEVICE)
-    monkeypatch.setattr(batches, "_placed", lambda *_: None)
+    monkeypatch.setattr(batches, "_copy_to_gpu", lambda *_: None)
     assert weights(train(DIGITS, CNN, device=DEVICE, fresh=True)) == weights(resident)

@@ -14,7 +14,8 @@ from conftest import ROOT, curves, train, weights
 import regcli
 from regcli.config.load import load
 from regcli.data.loading import loader
-from regcli.engine.run import Run
+from regcli.engine.evaluate import predict
+from regcli.engine.run import build_run
 from regcli.execution.runner import Options, Runner
 from regcli.regularizers import REGULARIZERS
 from regcli.store.folder import RunFolder
@@ -39,14 +40,15 @@ STRONG = {"early_stopping": {"patience": 3, "min_delta": 0.9}, "max_norm": 0.5, 
 KILLED = """
 import json, os, signal, sys
 import regcli
-from regcli.engine import loop, step
+from regcli.engine import loop
 loop.CHECKPOINT_SECONDS = 0
-honest = step.Learner.step
-def doomed(self, x, y, number):
-    if number > self.steps / 3:
-        os.kill(os.getpid(), signal.SIGKILL)
-    return honest(self, x, y, number)
-step.Learner.step = doomed
+honest = loop.train
+def doomed(launcher, report, on_save):
+    def die_midway(run, epochs_done):
+        if epochs_done > run.config.train.epochs / 3:
+            os.kill(os.getpid(), signal.SIGKILL)
+    honest(launcher, die_midway, on_save)
+loop.train = doomed
 for config in json.loads(sys.argv[1]):
     if not (child := os.fork()):
         regcli.train(config, runs=sys.argv[2], workers=1, seeds=int(sys.argv[3]), device="cpu")
@@ -89,15 +91,16 @@ class TestEveryRegularizer:
         config = load(with_regularizer(name))[0]
         data = loader()(config.data)
         before = data.val.x.copy()
-        plain, remedied = (
-            Run(c, data, RunFolder(Path("unused")), torch.device("cpu"), 1)
+        plain, regularized = (
+            build_run(c, data, RunFolder(Path("unused")), torch.device("cpu"), 1)
             for c in (load(with_regularizer(name, False))[0], config)
         )
-        list(remedied.train.epoch(config, remedied.streams))
-        assert torch.equal(*(torch.cat(list(run.val.clean(50))) for run in (plain, remedied)))
+        list(regularized.train_loader.train_chunks(config, regularized.streams))
+        assert torch.equal(*(torch.cat(list(run.val_loader.eval_batches(50))) for run in (plain, regularized)))
         assert np.array_equal(before, data.val.x)
-        remedied.learner.scored.eval()
-        assert np.array_equal(remedied.outputs(remedied.val), remedied.outputs(remedied.val))
+        assert np.array_equal(
+            predict(regularized, regularized.val_loader), predict(regularized, regularized.val_loader)
+        )
 
     def test_a_killed_run_resumes_to_the_same_bits(self, name, killed_runs):
         heard = []
@@ -131,8 +134,10 @@ def test_a_regularizer_moves_neither_the_order_nor_the_first_weights():
     runs = []
     for regularizers in ({}, {"dropout": 0.5, "augmentation": True, "stochastic_depth": 0.2}):
         config = load(BASE | {"regularizers": regularizers})[0]
-        run = Run(config, loader()(config.data), RunFolder(Path("unused")), torch.device("cpu"), 1)
-        runs.append((run.learner.parameters, [chunk.y for chunk in run.train.epoch(config, run.streams)]))
+        run = build_run(config, loader()(config.data), RunFolder(Path("unused")), torch.device("cpu"), 1)
+        runs.append(
+            (run.state.parameters, [chunk.y for chunk, _ in run.train_loader.train_chunks(config, run.streams)])
+        )
     torch.testing.assert_close(*runs, atol=0, rtol=0)
 
 
@@ -141,9 +146,7 @@ STACKED = {
     "model": {"name": "mlp", "width": 12},
     "train": {"epochs": 6, "batch_size": 32},
 }
-STACKABLE = dict.fromkeys(
-    [name for name in REGULARIZERS if name not in ("domain_randomization", "stochastic_depth")], True
-)
+STACKABLE = {name: True for name, kind in REGULARIZERS.items() if kind.stackable}
 
 
 @pytest.mark.parametrize(
@@ -161,8 +164,9 @@ STACKABLE = dict.fromkeys(
         },
         {"data": "curve", "model": {"name": "polynomial"}, "train.loss": "mae"},
         {"data": "curve", "model.bins": 8},
+        {"train.class_weights": "balanced", "data.limit": None, "data.folds": 4, "train.epochs": 1},
     ],
-    ids=["regularizers", "muon", "folds", "polynomial", "bins"],
+    ids=["regularizers", "muon", "folds", "polynomial", "bins", "class weights"],
 )
 def test_a_run_in_a_stack_equals_the_run_alone(overrides):
     together = regcli.train(STACKED, overrides, seeds=1 if "data.folds" in overrides else 4, workers=1, device="cpu")
@@ -182,7 +186,7 @@ def test_runs_of_different_rates_penalties_and_decay_share_a_stack(optimizer):
         together = runner.run_all(configs)
     assert_each_equals_the_run_alone(together)
 
-    # A seat's bits do not depend on which of the others are still to be trained.
+    # A run's bits do not depend on which of the others are still to be trained.
     shutil.copytree("runs", "partly")
     shutil.rmtree(Path("partly", Path(together[2].path).name))
     with Runner(Options(Path("partly"), workers=1, device="cpu")) as runner:
@@ -213,17 +217,17 @@ def test_a_killed_stack_resumes_to_the_same_bits_even_in_part():
     )
 
 
-def test_one_seat_diverges_by_itself(monkeypatch):
-    from regcli.engine import stack
+def test_one_member_of_a_stack_diverges_by_itself(monkeypatch):
+    from regcli.engine.launch import StackedLauncher
 
     clean = regcli.train(STACKED, seeds=3, workers=1, runs="clean", device="cpu")
-    honest = stack.Stack.__init__
+    honest = StackedLauncher.__init__
 
     def poisoned(self, runs):
         honest(self, runs)
-        runs[1].learner.weights[0].data.fill_(float("nan"))
+        runs[1].state.weights[0].data.fill_(float("nan"))
 
-    monkeypatch.setattr(stack.Stack, "__init__", poisoned)
+    monkeypatch.setattr(StackedLauncher, "__init__", poisoned)
     results = regcli.train(STACKED, seeds=3, workers=1, device="cpu")
     assert [result.status for result in results] == ["done", "diverged", "done"]
     assert weights(results[2]) == weights(clean[2])

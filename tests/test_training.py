@@ -14,7 +14,8 @@ import pytest
 from conftest import COMMAND, DIGITS, ROOT, cli, curves, train, weights, write_images
 
 import regcli
-from regcli import UserError
+from regcli.analysis.baselines import fit_baselines
+from regcli.analysis.metrics import Scorer
 
 
 def test_the_quickstart_overfits_and_its_advice_helps():
@@ -44,7 +45,7 @@ def test_the_run_folder():
     assert result.best.val["accuracy"] == max(float(row["val_accuracy"]) for row in rows)
     stored = json.loads((folder / "result.json").read_text())
     assert (stored["format"], stored["status"], stored["examples"]) == (
-        1,
+        2,
         "done",
         {"train": 200, "val": 270, "test": 270},
     )
@@ -91,6 +92,43 @@ def test_balanced_class_weights_find_the_rare_class():
     )
 
 
+def test_class_weights_with_label_smoothing_do_not_favour_the_rare_class():
+    y = np.arange(2000) % 50 == 0
+    np.savez("a.npz", x=np.random.default_rng(0).normal(size=(2000, 2)) + 3 * y[:, None], y=y)
+    settings = {"train": {"epochs": 5, "class_weights": "balanced"}, "regularizers.label_smoothing": 0.1}
+    assert train({"data": {"source": "arrays", "path": "a.npz"}}, settings).last.val["accuracy"] > 0.9
+
+
+def test_the_status_and_the_diagnosis_agree_on_divergence():
+    huge = train(DIGITS, {"model.depth": 0, "train.learning_rate": 1e4})
+    assert 100 < huge.last.train["loss"] < np.inf
+    assert (huge.status, huge.diagnosis.verdict) == ("diverged", "diverged")
+
+    np.savez("a.npz", x=np.random.default_rng(0).normal(size=(100, 2)), y=np.arange(100) % 50 == 0)
+    one_class = train({"data": {"source": "arrays", "path": "a.npz", "limit": 3}, "train": {"epochs": 1}})
+    assert one_class.status == "done"
+    assert one_class.diagnosis.verdict != "diverged"
+
+
+def test_the_baseline_loss_follows_the_runs_loss():
+    y = np.random.default_rng(0).normal(size=(5000, 1))
+    losses = [fit_baselines(y, y, y[:9], y[:9], Scorer((1,), absolute)).constant_loss for absolute in (False, True)]
+    assert losses == pytest.approx([0.5, np.sqrt(2 / np.pi)], abs=0.03)
+
+
+def test_many_classes_leave_a_small_folder_with_the_same_scores(monkeypatch):
+    y = np.arange(2400) % 400
+    np.savez("a.npz", x=np.random.default_rng(0).normal(size=(400, 8))[y] + np.arange(2400)[:, None] / 1e4, y=y)
+    config = {"data": {"source": "arrays", "path": "a.npz", "task": "classification"}, "train": {"epochs": 2}}
+    sparse = train(config)
+    monkeypatch.setattr("regcli.engine.evaluate.MAX_DENSE_CLASSES", 400)
+    dense = train(config, fresh=True)
+    for metric in ("loss", "accuracy", "balanced_accuracy", "f1"):
+        assert sparse.best.test[metric] == pytest.approx(dense.best.test[metric], rel=1e-6)
+    small, large = (Path(result.path, "outcomes.safetensors").stat().st_size for result in (sparse, dense))
+    assert small < large / 20
+
+
 def test_divergence_exits_with_1_and_gives_advice():
     done = cli("train", "train.optimizer=sgd", "train.learning_rate=1e12", "--json", status=1)
     (result,) = json.loads(done.stdout, parse_constant=pytest.fail)
@@ -135,11 +173,6 @@ def test_the_defaults_train_on_images_large_enough_for_every_fast_path(model):
         }
     )
     assert result.last.train["loss"] < 0.5
-
-
-def test_a_missing_device_is_refused():
-    with pytest.raises(UserError, match="cuda"):
-        train(device="cuda:63")
 
 
 def test_the_live_display_draws_curves_and_keeps_names_as_text():

@@ -11,16 +11,6 @@ from regcli.errors import SettingError
 from regcli.store.records import Advice, Verdict
 
 Suggestions = Iterator[tuple[str, dict[str, Any]]]
-# regularizer: (the strength above which it may choke a network, a mild one)
-STRONG = {
-    "dropout": (0.6, 0.2),
-    "l1": (3e-3, 1e-5),
-    "l2": (2e-2, 1e-4),
-    "weight_decay": (2, 0.05),
-    "label_smoothing": (0.5, 0.1),
-    "mixup": (2, 0.2),
-    "stochastic_depth": (0.6, 0.1),
-}
 
 
 def advice_for(curves: Curves, verdict: Verdict, causes: list[str]) -> list[Advice]:
@@ -31,15 +21,10 @@ def advice_for(curves: Curves, verdict: Verdict, causes: list[str]) -> list[Advi
 
 
 def strong_regularizers(curves: Curves) -> dict[str, Any]:
-    """Those far above their usual strength, each with a mild one."""
-    strong = {}
-    for name, regularizer in curves.config.regularizers.items():
-        limit, mild = STRONG.get(name, (None, None))
-        if name == "weight_decay" and curves.config.train.optimizer == "sgd":
-            limit, mild = 0.04, 5e-4
-        if limit and max(value for _, value in regularizer) > limit:
-            strong[name] = mild
-    return strong
+    """Return a mild strength for each regularizer whose strength is excessive."""
+    optimizer = curves.config.train.optimizer
+    milder = {name: regularizer.milder_strength(optimizer) for name, regularizer in curves.config.regularizers.items()}
+    return {name: strength for name, strength in milder.items() if strength is not None}
 
 
 def _against_overfitting(curves: Curves) -> Suggestions:

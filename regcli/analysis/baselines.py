@@ -8,6 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from regcli.analysis.metrics import Scorer
+
 
 @dataclass(frozen=True)
 class Baselines:
@@ -19,7 +21,11 @@ class Baselines:
     simple_model: str
 
 
-def baselines(x: np.ndarray, y: np.ndarray, val_x: np.ndarray, val_y: np.ndarray, classes: int) -> Baselines:
+def fit_baselines(x: np.ndarray, y: np.ndarray, val_x: np.ndarray, val_y: np.ndarray, scorer: Scorer) -> Baselines:
+    classes = 0
+    if not scorer.target_std:  # number the classes that occur, which may be few of very many
+        present, labels = np.unique(np.concatenate([y, val_y]), return_inverse=True)
+        classes, y, val_y = len(present), labels[: len(y)], labels[len(y) :]
     x, val_x = (part.reshape(len(part), -1).astype(np.float32) for part in (x, val_x))
     centre, scale = x.mean(0), x.std() or 1
     x, val_x = (x - centre) / scale, (val_x - centre) / scale
@@ -43,4 +49,5 @@ def baselines(x: np.ndarray, y: np.ndarray, val_x: np.ndarray, val_y: np.ndarray
         return Baselines(
             max(1 - float(shares.max()), 1e-3), max(-float(shares @ np.log(shares)), 1e-3), error(guesses[name]), name
         )
-    return Baselines(1.0, 0.5, error(guesses[name]), name)
+    constant = np.broadcast_to(np.median(y, 0) if scorer.absolute else mean, y.shape)
+    return Baselines(1.0, max(scorer.score("loss", constant, y), 1e-3), error(guesses[name]), name)

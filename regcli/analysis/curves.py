@@ -1,5 +1,6 @@
 """A finished run's curves, in the terms that a diagnosis uses."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -11,6 +12,21 @@ from regcli.config.schema import Config
 from regcli.regularizers.base import Problem
 from regcli.store.records import Epoch
 
+HUGE_LOSS = 20  # times the loss of a network that knows nothing
+
+
+def losses_are_finite(row: Epoch) -> bool:
+    return all(math.isfinite(value) for name, value in row.items() if name.endswith("loss"))
+
+
+def has_diverged(last_row: Epoch, classes: int) -> bool:
+    """Return whether a run that ended with this row diverged. `classes` is 0 for regression.
+
+    A huge loss in an earlier epoch does not count, because training can recover from it.
+    """
+    uninformed_loss = math.log(classes) if classes else 0.5  # equal probabilities; the mean of standardized targets
+    return not losses_are_finite(last_row) or last_row["train_loss"] > HUGE_LOSS * uninformed_loss
+
 
 @dataclass(frozen=True)
 class Curves:
@@ -19,6 +35,7 @@ class Curves:
     history: list[Epoch]
     metric: str
     best_epoch: int
+    diverged: bool
     parameters: int  # those that are trained
     train_examples: int
     val_examples: int

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from regcli.analysis.advice import advice_for, strong_regularizers
-from regcli.analysis.curves import Curves
+from regcli.analysis.curves import Curves, losses_are_finite
 from regcli.errors import counted
 from regcli.store.records import Cause, Diagnosis, Verdict
 
@@ -30,9 +30,8 @@ def diagnose(curves: Curves) -> Diagnosis:
 
 def _judged(curves: Curves) -> tuple[Verdict, str, list[Cause]]:
     last, rate, base = curves.history[-1], curves.config.train.learning_rate, curves.baselines
-    finite = all(np.isfinite(value) for name, value in last.items() if name.endswith("loss"))
-    if not finite or last["train_loss"] > 20 * base.constant_loss:
-        size = f"{last['train_loss']:.3g}" if finite else "NaN or infinite"
+    if curves.diverged:
+        size = f"{last['train_loss']:.3g}" if losses_are_finite(last) else "NaN or infinite"
         cause = Cause(cause="learning rate too high", evidence=f"steps at a rate of {rate:g} overshoot and grow")
         return "diverged", f"The loss became {size} by epoch {len(curves.history)}.", [cause]
 

@@ -1,1 +1,1 @@
-"""Training. Start at `step.py` (the one step) and `loop.py` (the one loop)."""
+"""Training. Start at `loop.py` (the training loop) and `step.py` (one weight update)."""

@@ -1,9 +1,9 @@
-"""From stored examples to what the network takes, many batches at a time."""
+"""From stored examples to the batches that a network takes."""
 
 import math
 import warnings
 from collections.abc import Iterator
-from dataclasses import dataclass
+from typing import NamedTuple
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -16,27 +16,29 @@ from regcli.data.scaling import encoded_targets
 from regcli.data.synthetic.source import as_split, rendered
 from regcli.data.synthetic.world import Look, Renderer
 from regcli.regularizers.randomization import DomainRandomization
-from regcli.seeds import RandomStreams, key
+from regcli.seeds import RandomStreams, key, to_device
 from regcli.store.preprocessing import Preprocessing
 
-# Input values prepared at once: enough to spread each call's overhead, and few enough to stay in a CPU's cache.
+# Values prepared at once: enough to spread each call's overhead, and few enough to stay in a CPU's cache.
 CHUNK_VALUES = {"cpu": 1 << 19, "cuda": 1 << 25, "mps": 1 << 23}
-_resident: WeakValueDictionary[tuple[int, str], Tensor] = WeakValueDictionary()
+_on_gpu: WeakValueDictionary[tuple[int, str], Tensor] = WeakValueDictionary()
 
 
-@dataclass(frozen=True)
-class Chunk:
+class Batch(NamedTuple):
     x: Tensor
-    y: Tensor
-    sizes: list[int]  # of the batches in it
+    y: Tensor  # class probabilities, or standardized targets
+    weight: Tensor | None = None  # of each example in the loss; None if all count alike
+
+    def split(self, sizes: list[int], dim: int = 0) -> Iterator["Batch"]:
+        return map(Batch, *(tensor.split(sizes, dim) for tensor in self if tensor is not None))
 
 
 def batch_sizes(examples: int, batch_size: int) -> list[int]:
-    """Every example is used. A last one left over joins the batch before it, since batch norm needs two."""
+    """Return the size of each batch of an epoch. A lone last example joins the batch before, for batch norm's sake."""
     full, rest = divmod(examples, batch_size)
     if rest == 1 and full:
         return [batch_size] * (full - 1) + [batch_size + 1]
-    return [batch_size] * full + [rest] * (rest > 0)
+    return [batch_size] * full + ([rest] if rest else [])
 
 
 class Inputs:
@@ -44,12 +46,11 @@ class Inputs:
 
     def __init__(self, preprocessing: Preprocessing, device: torch.device) -> None:
         self.preprocessing, self.device = preprocessing, device
-        self.mean, self.std = (
-            torch.tensor(values, device=device).view(-1, 1, 1) for values in (preprocessing.mean, preprocessing.std)
-        )
+        self.mean = torch.tensor(preprocessing.mean, device=device).view(-1, 1, 1)
+        self.std = torch.tensor(preprocessing.std, device=device).view(-1, 1, 1)
 
     def unit_range(self, stored: Tensor) -> Tensor:
-        """Images become (batch, channels, height, width) from 0 to 1. Rows are stored standardized."""
+        """Return images as (batch, channels, height, width) from 0 to 1. Rows are stored ready for use."""
         if not self.preprocessing.images:
             return stored
         low, high = self.preprocessing.pixel_range
@@ -57,95 +58,110 @@ class Inputs:
         return (x - low if low else x) / (high - low)
 
     def standardized(self, x: Tensor) -> Tensor:
+        """Return images with zero mean and unit variance, in channels-last memory."""
         if not self.preprocessing.images:
             return x
         if self.preprocessing.per_picture:
             x = x - x.mean((2, 3), keepdim=True)
-            return (x * (x.square().mean((1, 2, 3), keepdim=True) + 1e-5).rsqrt()).contiguous(
-                memory_format=torch.channels_last
-            )
-        return (x - self.mean).div_(self.std).contiguous(memory_format=torch.channels_last)
+            x = x * (x.square().mean((1, 2, 3), keepdim=True) + 1e-5).rsqrt()
+        else:
+            x = (x - self.mean).div_(self.std)
+        return x.contiguous(memory_format=torch.channels_last)
 
 
 class BatchLoader:
-    """One split, resident on the device where it fits."""
+    """Gives the batches of one split. On a CUDA device, the split is held there if it fits."""
 
     def __init__(self, split: Split, inputs: Inputs) -> None:
         self.split, self.inputs, self.device = split, inputs, inputs.device
-        self._on_device = _placed(split.x, self.device)
-        self.chunk_length = max(1, CHUNK_VALUES[self.device.type] // math.prod(inputs.preprocessing.shape))
+        self._on_device = _copy_to_gpu(split.x, self.device)
+        values_per_example = max(math.prod(inputs.preprocessing.shape), inputs.preprocessing.outputs)
+        self.chunk_size = max(1, CHUNK_VALUES[self.device.type] // values_per_example)
 
-    def stored(self, places: np.ndarray | slice) -> Tensor:
-        rows = self.split.rows[places]
-        if self._on_device is not None:
-            return self._on_device[torch.from_numpy(rows).to(self.device, non_blocking=True)]
-        x = self.split.x
-        some = torch.from_numpy(x.take(rows, 0) if x.flags.c_contiguous else x[rows])  # `take` would copy it all
-        return (
-            some.pin_memory().to(self.device, non_blocking=True) if self.device.type == "cuda" else some.to(self.device)
-        )
+    def eval_batches(self, batch_size: int) -> Iterator[Tensor]:
+        """Yield the inputs in order, with no augmentation."""
+        for start in range(0, len(self.split), batch_size):
+            yield self.inputs.standardized(self.inputs.unit_range(self.stored(slice(start, start + batch_size))))
 
-    def clean(self, length: int) -> Iterator[Tensor]:
-        """The inputs in order and unaugmented, `length` at a time."""
-        for start in range(0, len(self.split), length):
-            yield self.inputs.standardized(self.inputs.unit_range(self.stored(slice(start, start + length))))
-
-    def epoch(self, config: Config, streams: RandomStreams) -> Iterator[Chunk]:
-        """The training data of the epoch that `streams` is at: shuffled, augmented and mixed."""
+    def train_chunks(self, config: Config, streams: RandomStreams) -> Iterator[tuple[Batch, list[int]]]:
+        """Yield one epoch's shuffled and augmented examples several batches at a time, with those batches' sizes."""
         order = streams.host("order").permutation(len(self.split))
-        sizes = batch_sizes(len(order), config.train.batch_size)
-        at_once, start = max(1, self.chunk_length // config.train.batch_size), 0
-        for first in range(0, len(sizes), at_once):
-            some = sizes[first : first + at_once]
-            x, y = self.varied(order[start : (start := start + sum(some))], some, config, streams)
-            if config.train.class_weights:
-                counts = np.bincount(self.split.y, minlength=y.shape[1])
-                y = y * streams.tensor(np.where(counts, len(order) / (np.count_nonzero(counts) * counts.clip(1)), 1))
-            yield Chunk(self.inputs.standardized(x), y, some)
+        all_sizes = batch_sizes(len(order), config.train.batch_size)
+        batches_per_chunk, start = max(1, self.chunk_size // config.train.batch_size), 0
+        class_weights = self._balanced_class_weights() if config.train.class_weights else None
+        for first in range(0, len(all_sizes), batches_per_chunk):
+            sizes = all_sizes[first : first + batches_per_chunk]
+            indices = order[start : start + sum(sizes)]
+            start += len(indices)
+            chunk = self.augment(indices, sizes, config, streams, class_weights)
+            yield chunk._replace(x=self.inputs.standardized(chunk.x)), sizes
 
-    def varied(
-        self, places: np.ndarray, sizes: list[int], config: Config, streams: RandomStreams
-    ) -> tuple[Tensor, Tensor]:
-        """Examples as the regularizers change them, in batches of the given sizes."""
-        x, y = self.examples(places, streams)
+    def augment(
+        self,
+        indices: np.ndarray,
+        sizes: list[int],
+        config: Config,
+        streams: RandomStreams,
+        class_weights: np.ndarray | None = None,
+    ) -> Batch:
+        """Return examples as the regularizers change them. They are mixed within batches of the given sizes."""
+        x, y = self.examples(indices, streams)
+        weight = None if class_weights is None else streams.tensor(class_weights)[y.argmax(1)]
         for regularizer in config.active_regularizers:
             x, y = regularizer.augment(x, streams), regularizer.targets(y)
-        for regularizer in config.using("mix"):
+        if not (mixers := config.using("mix")):
+            return Batch(x, y, weight)
+
+        # Weighted targets are mixed, so that each part of a mixed example keeps the weight of its own true class.
+        y = y if weight is None else y * weight[:, None]
+        for regularizer in mixers:
             mixed = [regularizer.mix(*batch, streams) for batch in zip(x.split(sizes), y.split(sizes))]
             x, y = map(torch.cat, zip(*mixed))
-        return x, y
+        return Batch(x, y) if weight is None else Batch(x, y / y.sum(1, keepdim=True), y.sum(1))
 
-    def examples(self, places: np.ndarray, streams: RandomStreams) -> tuple[Tensor, Tensor]:
-        return self.inputs.unit_range(self.stored(places)), self.targets(self.split.y[places])
+    def examples(self, indices: np.ndarray, streams: RandomStreams) -> tuple[Tensor, Tensor]:
+        """Return the inputs and targets of some examples, before any regularizer."""
+        return self.inputs.unit_range(self.stored(indices)), self.targets(self.split.y[indices])
+
+    def stored(self, indices: np.ndarray | slice) -> Tensor:
+        """Return some inputs as they are stored, on the device."""
+        rows, x = self.split.rows[indices], self.split.x
+        if self._on_device is not None:
+            return self._on_device[to_device(rows, self.device)]
+        return to_device(x.take(rows, 0) if x.flags.c_contiguous else x[rows], self.device)  # `take` would copy it all
 
     def targets(self, values: np.ndarray) -> Tensor:
-        y = torch.from_numpy(values).to(self.device, non_blocking=True)
-        if not self.inputs.preprocessing.classes:
-            return y
-        return torch.zeros(len(y), self.inputs.preprocessing.outputs, device=self.device).scatter_(1, y[:, None], 1)
+        """Return class numbers as one-hot probabilities, or regression targets as they are."""
+        y, classes = to_device(values, self.device), len(self.inputs.preprocessing.classes)
+        return torch.zeros(len(y), classes, device=self.device).scatter_(1, y[:, None], 1) if classes else y
 
     def close(self) -> None:
         pass
 
+    def _balanced_class_weights(self) -> np.ndarray:
+        counts = np.bincount(self.split.y, minlength=self.inputs.preprocessing.outputs)
+        return len(self.split) / (np.count_nonzero(counts) * counts.clip(1))
+
 
 class RenderingLoader(BatchLoader):
-    """Training images that are rendered as they are needed, so that none is seen twice."""
+    """Renders synthetic training images as they are needed, so that none is seen twice."""
 
     def __init__(self, dataset: Dataset, config: Config, inputs: Inputs) -> None:
         assert dataset.world
         super().__init__(dataset.train, inputs)
         self.world = dataset.world
-        self.look = Look(dict(config.regularizers.items()).get("domain_randomization") or DomainRandomization())  # type: ignore[arg-type]
+        factors = [each for each in config.active_regularizers if isinstance(each, DomainRandomization)]
+        self.look = Look(factors[0] if factors else DomainRandomization())
         self.renderer: Renderer | None = None
 
-    def examples(self, places: np.ndarray, streams: RandomStreams) -> tuple[Tensor, Tensor]:
+    def examples(self, indices: np.ndarray, streams: RandomStreams) -> tuple[Tensor, Tensor]:
         self.renderer = self.renderer or self.world.renderer(self.look, str(self.device))
-        x, y = self.renderer.render(places, streams)
+        x, y = self.renderer.render(indices, streams)
         preprocessing = self.inputs.preprocessing
         return x, self.targets(y if preprocessing.classes else encoded_targets(y, preprocessing, "train"))
 
-    def sample(self, count: int, seed: int) -> Split:
-        """Fixed renders in the training look, from a stream of their own: the synthetic score."""
+    def render_sample(self, count: int, seed: int) -> Split:
+        """Return fixed images in the training look, on which the synthetic score is measured."""
         x, y = zip(*rendered(self.world, self.look, count, key(seed, "training sample")))
         return as_split(np.concatenate(x), np.concatenate(y), self.inputs.preprocessing)
 
@@ -155,13 +171,16 @@ class RenderingLoader(BatchLoader):
             self.renderer = None
 
 
-def _placed(x: np.ndarray, device: torch.device) -> Tensor | None:
-    """One copy on an accelerator for all the splits and runs that share `x`. None where it stays in host memory."""
-    if device.type == "cpu":
+def _copy_to_gpu(x: np.ndarray, device: torch.device) -> Tensor | None:
+    """Return one copy on a CUDA device for all the splits and runs that share `x`, or None if `x` stays on the host.
+
+    Apple's GPUs share the host's memory, so a copy there would only double it.
+    """
+    if device.type != "cuda":
         return None
-    if (tensor := _resident.get((id(x), str(device)))) is None:
-        if device.type == "cuda" and x.nbytes > torch.cuda.mem_get_info(device)[0] / 2:
+    if (tensor := _on_gpu.get((id(x), str(device)))) is None:
+        if x.nbytes > torch.cuda.mem_get_info(device)[0] / 2:
             return None
         with warnings.catch_warnings(action="ignore"):  # the cache is read-only, and is only read
-            tensor = _resident[id(x), str(device)] = torch.from_numpy(x).to(device)
+            tensor = _on_gpu[id(x), str(device)] = torch.from_numpy(x).to(device)
     return tensor

@@ -1,65 +1,64 @@
-"""An unfinished run's whole state in one file, so that one rename saves it."""
+"""Saving and resuming an unfinished run. Its whole state is in one file, so that one rename saves it."""
 
-import zlib
-from collections.abc import Mapping
-from pathlib import Path
+from dataclasses import replace
 
 import torch
 from pydantic import ValidationError
-from safetensors import SafetensorError
-from safetensors.torch import load, save
 from torch import Tensor
 
-from regcli.store import atomic
+from regcli.engine.run import Run
+from regcli.engine.tensor_files import copy_to_cpu, read_tensors, write_tensors
 from regcli.store.folder import damaged
 from regcli.store.records import Environment, Epoch, Record
 
 
-class Progress(Record):
+class Metadata(Record):
+    """The part of a checkpoint that is not tensors."""
+
     history: list[Epoch]
     best_epoch: int
     seconds: float
     environment: Environment
 
 
-def packed(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """Copies that safetensors accepts: on the CPU, not channels-last, and sharing no memory."""
-    return {name: t.detach().to("cpu", memory_format=torch.contiguous_format, copy=True) for name, t in tensors.items()}
+def save_checkpoint(run: Run) -> None:
+    progress = run.progress
+    metadata = Metadata(
+        history=progress.history, best_epoch=progress.best_epoch, seconds=progress.seconds, environment=run.environment
+    )
+    tensors = run.state.tensors()
+    tensors |= {f"best.{name}": weight for name, weight in progress.best_weights.items()}
+    tensors |= {f"selection.{name}": torch.from_numpy(array) for name, array in progress.selection.arrays.items()}
+    tensors["metadata"] = torch.frombuffer(bytearray(metadata.model_dump_json().encode()), dtype=torch.uint8)
+    write_tensors(run.folder.checkpoint_file, copy_to_cpu(tensors))
+    run.folder.write_history(progress.history)
 
 
-def write_tensors(file: Path, tensors: dict[str, Tensor]) -> None:
-    """With a checksum as the only metadata: several keys would be stored in varying order."""
-    atomic.write(file, save(tensors, {"crc32": _checksum(tensors)}))
-
-
-def read_tensors(file: Path) -> dict[str, Tensor]:
+@torch.no_grad()
+def load_checkpoint(run: Run) -> Run:
+    """Load the folder's checkpoint into a newly built run, and return the run to go on with."""
+    tensors = read_tensors(run.folder.checkpoint_file)
     try:
-        content = file.read_bytes()
-        tensors = load(content)
-    except (OSError, SafetensorError) as error:
-        raise damaged(file, error) from None
-    if f'"crc32":"{_checksum(tensors)}"'.encode() not in content[:100]:
-        raise damaged(file, "its checksum does not match")
-    return tensors
-
-
-def write_checkpoint(file: Path, tensors: Mapping[str, Tensor], progress: Progress) -> None:
-    text = torch.frombuffer(bytearray(progress.model_dump_json().encode()), dtype=torch.uint8)
-    write_tensors(file, packed({**tensors, "progress": text}))
-
-
-def read_checkpoint(file: Path) -> tuple[dict[str, Tensor], Progress]:
-    tensors = read_tensors(file)
-    try:
-        return tensors, Progress.model_validate_json(tensors.pop("progress").numpy().tobytes())
+        metadata = Metadata.model_validate_json(tensors["metadata"].numpy().tobytes())
+        for name, tensor in run.state.tensors().items():
+            tensor.copy_(tensors[name])
     except (KeyError, ValidationError) as error:
-        raise damaged(file, error) from None
+        raise damaged(run.folder.checkpoint_file, error) from None
+
+    progress = run.progress
+    for row in metadata.history:  # replayed, so that the stopping rules are where they were
+        progress.add_epoch(row | {"epoch": int(row["epoch"])})
+    progress.best_epoch, progress.seconds = metadata.best_epoch, metadata.seconds
+    progress.best_weights = _with_prefix(tensors, "best.")
+    progress.selection.arrays = {name: t.numpy().copy() for name, t in _with_prefix(tensors, "selection.").items()}
+
+    saved = metadata.environment
+    if saved.device != run.environment.device:
+        return run
+    # The same arithmetic as before makes the resumed run exact. Only the versions are today's.
+    environment = saved.model_copy(update=run.environment.model_dump(include={"regcli", "torch", "python"}))
+    return replace(run, environment=environment, state=replace(run.state, precision=getattr(torch, saved.precision)))
 
 
-def _checksum(tensors: dict[str, Tensor]) -> str:
-    checksum = 0
-    for name in sorted(tensors):
-        checksum = zlib.crc32(
-            tensors[name].reshape(-1).view(torch.uint8).numpy().data, zlib.crc32(name.encode(), checksum)
-        )
-    return f"{checksum:08x}"
+def _with_prefix(tensors: dict[str, Tensor], prefix: str) -> dict[str, Tensor]:
+    return {name.removeprefix(prefix): tensor for name, tensor in tensors.items() if name.startswith(prefix)}

@@ -1,73 +1,84 @@
-"""Where and how the arithmetic is done: device, threads, precision."""
+"""Where and how the arithmetic is done: the device, the threads and the precision."""
 
 import ctypes
+import logging
 import os
 import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import torch
 
 from regcli import __version__
 from regcli.config.schema import Config, require_device_name
+from regcli.engine.device_check import why_unusable
 from regcli.errors import UserError
 from regcli.store.records import Environment
 
-# Multiplications a batch. Below these, starting threads or casting to bfloat16 costs more than it saves.
-THREADS_PAY = 20e6
-BFLOAT16_PAYS = 8e6
-BFLOAT16_PAYS_ON_GPU = 2e9
+# Multiplications in a batch. Below these, starting threads or casting to bfloat16 costs more than it saves.
+MIN_WORK_FOR_THREADS = 20e6
+MIN_WORK_FOR_BFLOAT16 = 8e6
+MIN_WORK_FOR_BFLOAT16_ON_GPU = 2e9
+ISAS_WITHOUT_BFLOAT16 = ("SSE41", "AVX", "AVX2", "AVX512_CORE", "AVX512_CORE_VNNI")
 
 
 def chosen_device(name: str) -> torch.device:
+    """Return the device that `--device` names. An accelerator is used only if a tiny step on it agrees with the CPU."""
     require_device_name(name)
     if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
+        accelerator = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else None
+        if accelerator and (reason := why_unusable(accelerator)):
+            logging.getLogger("regcli").warning("Using the CPU, because the %s device %s.", accelerator, reason)
+            accelerator = None
+        return torch.device(accelerator or "cpu")
+
     device = torch.device(name)
-    present = {"cpu": 1, "cuda": torch.cuda.device_count(), "mps": int(torch.backends.mps.is_available())}[device.type]
+    if device.type == "cpu":
+        return device
+    present = torch.cuda.device_count() if device.type == "cuda" else int(torch.backends.mps.is_available())
     if (device.index or 0) >= present:
         raise UserError(f"--device {name}: torch finds {present} {device.type} devices here. Use --device auto.")
+    if reason := why_unusable(name):
+        raise UserError(f"--device {name}: this device {reason}. Install a newer torch, or use --device cpu.")
     return device
 
 
 def has_bfloat16(device: torch.device) -> bool:
-    """In hardware. Where it is emulated, it is several times slower than float32."""
+    """Return whether the hardware computes in bfloat16. Emulated, it is several times slower than float32."""
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
-    held_back = os.environ.get("ONEDNN_MAX_CPU_ISA", "ALL").upper() in (
-        "SSE41",
-        "AVX",
-        "AVX2",
-        "AVX512_CORE",
-        "AVX512_CORE_VNNI",
-    )
-    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported() and not held_back
+    if device.type != "cpu" or os.environ.get("ONEDNN_MAX_CPU_ISA", "ALL").upper() in ISAS_WITHOUT_BFLOAT16:
+        return False
+    if hasattr(torch.cpu, "get_capabilities"):
+        return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+    return torch.cpu._is_avx512_bf16_supported()  # only in older releases, which have no public way to ask
 
 
-def environment(config: Config, device: torch.device, multiplications: int, threads: int) -> Environment:
-    """Chosen by rule and not by timing, so that the same command does the same arithmetic."""
+def choose_environment(config: Config, device: torch.device, multiplications: int, threads: int) -> Environment:
+    """Choose threads and precision by rule, not by timing, so that the same command does the same arithmetic."""
     work = multiplications * config.train.batch_size
     precision = config.train.precision
     if precision == "auto":
-        pays = work >= (BFLOAT16_PAYS if device.type == "cpu" else BFLOAT16_PAYS_ON_GPU)
+        pays = work >= (MIN_WORK_FOR_BFLOAT16 if device.type == "cpu" else MIN_WORK_FOR_BFLOAT16_ON_GPU)
         precision = "bfloat16" if pays and has_bfloat16(device) else "float32"
     return Environment(
         regcli=__version__,
         torch=torch.__version__,
         python=platform.python_version(),
         device=device.type,
-        threads=threads if work >= THREADS_PAY else 1,
+        threads=threads if work >= MIN_WORK_FOR_THREADS else 1,
         precision=precision,
     )
 
 
 @contextmanager
-def arithmetic(threads: int, deterministic: bool = False) -> Iterator[None]:
-    """Set torch's global switches, and put back what a calling program had."""
-    before = torch.get_num_threads(), torch.are_deterministic_algorithms_enabled()
+def torch_settings(device: torch.device, threads: int, deterministic: bool = False) -> Iterator[None]:
+    """Set torch's global switches for training, and afterwards put back what the calling program had."""
+    old_threads, was_deterministic = torch.get_num_threads(), torch.are_deterministic_algorithms_enabled()
+    deterministic = deterministic and device.type != "cpu"
     _keep_freed_memory()
     torch.set_num_threads(threads)
-    tensor_float, torch.backends.cudnn.allow_tf32 = torch.backends.cudnn.allow_tf32, False  # float32 means float32
     if deterministic:
         os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
         torch.use_deterministic_algorithms(True)
@@ -75,18 +86,32 @@ def arithmetic(threads: int, deterministic: bool = False) -> Iterator[None]:
     # for this thread only, and threads started now would inherit it, so it is set only where there are no others.
     torch.set_flush_denormal(threads == 1)
     try:
-        with torch.random.fork_rng([]):
+        with torch.random.fork_rng([]), full_float32(device):
             yield
     finally:
         torch.set_flush_denormal(False)
-        torch.set_num_threads(before[0])
-        torch.backends.cudnn.allow_tf32 = tensor_float
+        torch.set_num_threads(old_threads)
         if deterministic:
-            torch.use_deterministic_algorithms(before[1])
+            torch.use_deterministic_algorithms(was_deterministic)
+
+
+@contextmanager
+def full_float32(device: torch.device) -> Iterator[None]:
+    """Turn TF32 off on CUDA, so that training, the test pass and `predict` all compute float32 alike."""
+    cudnn: Any = torch.backends.cudnn
+    backends = [torch.backends.cuda.matmul, cudnn.conv, cudnn.rnn] if device.type == "cuda" else []
+    old_precisions = [backend.fp32_precision for backend in backends]
+    for backend in backends:
+        backend.fp32_precision = "ieee"
+    try:
+        yield
+    finally:
+        for backend, precision in zip(backends, old_precisions):
+            backend.fp32_precision = precision
 
 
 def _keep_freed_memory() -> None:
-    """glibc hands large blocks back to the system when they are freed, so every step would fault them in again."""
+    """Stop glibc from handing large freed blocks back to the system, since every step would fault them in again."""
     if platform.system() == "Linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
         trim_threshold, mmap_threshold = -1, -3
         mallopt(mmap_threshold, 1 << 28)

@@ -1,111 +1,128 @@
 """The end of a run: the only look at the test data, the diagnosis, and the files that stay."""
 
 import numpy as np
-import torch
 
-from regcli.analysis.baselines import Baselines, baselines
-from regcli.analysis.diagnosis import Curves, diagnose
+from regcli.analysis.baselines import Baselines, fit_baselines
+from regcli.analysis.curves import Curves, has_diverged, losses_are_finite
+from regcli.analysis.diagnosis import diagnose
 from regcli.analysis.metrics import direction
 from regcli.config.schema import CLASS_METRICS, REGRESSION_METRICS
+from regcli.data.dataset import Split
 from regcli.engine.batches import BatchLoader
-from regcli.engine.checkpoint import write_tensors
+from regcli.engine.evaluate import predict
 from regcli.engine.illustrations import fitted_curve, illustrations
 from regcli.engine.run import Run
+from regcli.engine.tensor_files import write_tensors
 from regcli.store.records import Snapshot, Transfer
+
+BASELINE_VAL_EXAMPLES = 1000
+BASELINE_COLUMNS, BASELINE_IMAGE_SIDE = 1000, 12
 
 
 def finish(run: Run) -> None:
-    dataset, arrays = run.dataset, run.selection.arrays
-    test = BatchLoader(dataset.test, run.val.inputs)
-    metrics = ("loss", *(CLASS_METRICS if run.preprocessing.classes else REGRESSION_METRICS))
-    outcomes = {
-        f"{name}.{what}": getattr(getattr(dataset, name), what) for name in ("val", "test") for what in ("y", "groups")
-    }
-    outcomes |= {
-        "target_std": np.array(run.preprocessing.target_std),
-        "target_mean": np.array(run.preprocessing.target_mean),
-    }
-    outcomes |= {"target_log": np.array([run.scorer.log_targets]), "train.fingerprints": dataset.train_fingerprints}
+    """Score the last and the best weights, and write the run's files. `result.json` comes last."""
+    dataset, progress, arrays = run.dataset, run.progress, run.progress.selection.arrays
+    epochs = len(progress.history)
+    # Without autocast, as in `regcli predict`, which therefore reproduces the test score.
+    test_loader = BatchLoader(dataset.test, run.val_loader.inputs)
+    outcomes = _held_out_targets(run)
 
-    def snapshot(which: str, epoch: int) -> Snapshot:
-        same_weights = epoch == len(run.history) and "test.last" in outcomes
-        outcomes[f"test.{which}"] = outcomes["test.last"] if same_weights else run.outputs(test)
-        outcomes[f"val.{which}"] = arrays[which]
-        return Snapshot(
-            epoch=epoch,
-            train=run.scorer.scores(metrics, arrays[f"{which}_train"], run.train_sample.split.y),
-            val=run.scorer.scores(metrics, arrays[which], dataset.val.y),
-            test=run.scorer.scores(metrics, outcomes[f"test.{which}"], dataset.test.y),
-        )
-
-    run.learner.precision = torch.float32  # as in `predict`, which then reproduces the test score
-    last = None if run.diverged else snapshot("last", len(run.history))
-    outcomes |= fitted_curve(run, "last") if last else {}
-    best = None
-    if run.best_epoch:
-        run.learner.scored.load_state_dict(run.best_weights)
-        best = snapshot("best", run.best_epoch)
-        outcomes |= {"val.crossed": arrays["crossed"]} | illustrations(run) | fitted_curve(run, "fit")
-        write_tensors(run.folder.weights_file, run.best_weights)
+    last = best = None
+    if losses_are_finite(progress.history[-1]):
+        outcomes |= {"val.last": arrays["last"], "test.last": predict(run, test_loader)} | fitted_curve(run, "last")
+        last = _score(run, epochs, arrays["last_train"], arrays["last"], outcomes["test.last"])
+    if progress.best_epoch:
+        run.state.eval_model.load_state_dict(progress.best_weights)
+        test_outputs = outcomes["test.last"] if progress.best_epoch == epochs else predict(run, test_loader)
+        outcomes |= {"val.best": arrays["best"], "val.crossed": arrays["crossed"], "test.best": test_outputs}
+        outcomes |= illustrations(run) | fitted_curve(run, "fit")
+        best = _score(run, progress.best_epoch, arrays["best_train"], arrays["best"], test_outputs)
+        write_tensors(run.folder.weights_file, progress.best_weights)
     run.folder.write_outcomes(outcomes)
-    run.folder.write_history(run.history)
+    run.folder.write_history(progress.history)
 
-    parameters = sum(parameter.numel() for parameter in run.learner.network.parameters())
-    noise = _gap_noise(run) if last and last.val else 0.0
+    diverged = has_diverged(progress.history[-1], len(run.preprocessing.classes))
     curves = Curves(
-        run.config,
-        dataset.problem(run.config),
-        run.history,
-        run.metric,
-        run.best_epoch,
-        sum(p.numel() for p in run.learner.parameters),
-        len(dataset.train),
-        len(dataset.val),
-        noise,
-        _baselines(run),
+        config=run.config,
+        problem=dataset.problem(run.config),
+        history=progress.history,
+        metric=run.metric,
+        best_epoch=progress.best_epoch,
+        diverged=diverged,
+        parameters=sum(parameter.numel() for parameter in run.state.parameters),
+        train_examples=len(dataset.train),
+        val_examples=len(dataset.val),
+        gap_noise=_gap_noise(run) if last and last.val else 0.0,
+        baselines=_baselines(run),
     )
-    result = dataset.result(run.config, run.folder.path, "diverged" if run.diverged else "done")
     details = {
-        "parameters": parameters,
-        "epochs": len(run.history),
+        "parameters": sum(parameter.numel() for parameter in run.state.model.parameters()),
+        "epochs": epochs,
         "best": best,
         "last": last,
         "transfer": _transfer(run, best) if best and dataset.world else None,
         "diagnosis": diagnose(curves),
         "environment": run.environment,
-        "timings": {"seconds": run.seconds, "examples_per_second": len(run.history) * len(dataset.train) / run.seconds},
+        "timings": {"seconds": progress.seconds, "examples_per_second": epochs * len(dataset.train) / progress.seconds},
     }
+    result = dataset.result(run.config, run.folder.path, "diverged" if diverged else "done")
     run.folder.write_result(result.model_copy(update=details))
 
 
+def _held_out_targets(run: Run) -> dict[str, np.ndarray]:
+    """Return what a later comparison needs in order to score the run's outputs without the data."""
+    dataset = run.dataset
+    return {
+        "val.y": dataset.val.y,
+        "val.groups": dataset.val.groups,
+        "test.y": dataset.test.y,
+        "test.groups": dataset.test.groups,
+        "target_std": np.array(run.preprocessing.target_std),
+        "target_mean": np.array(run.preprocessing.target_mean),
+        "target_log": np.array([run.scorer.log_targets]),
+        "train.fingerprints": dataset.train_fingerprints,
+    }
+
+
+def _score(run: Run, epoch: int, train: np.ndarray, val: np.ndarray, test: np.ndarray) -> Snapshot:
+    """Return every metric for one epoch's outputs on the three splits."""
+    metrics = ("loss", *(CLASS_METRICS if run.preprocessing.classes else REGRESSION_METRICS))
+    return Snapshot(
+        epoch=epoch,
+        train=run.scorer.scores(metrics, train, run.train_sample_loader.split.y),
+        val=run.scorer.scores(metrics, val, run.dataset.val.y),
+        test=run.scorer.scores(metrics, test, run.dataset.test.y),
+    )
+
+
 def _transfer(run: Run, best: Snapshot) -> Transfer | None:
-    split = run.dataset.real[-1] if run.dataset.real else "test" if best.test else "val"
+    """Compare the score on synthetic training images with the score on held-out ones, real photos if there are any."""
+    split = "test" if best.test else "val"
+    if run.dataset.real:
+        split = run.dataset.real[-1]
     if not (scores := getattr(best, split)):
         return None
     synthetic, held_out = best.train[run.metric], scores[run.metric]
-    return Transfer(
-        synthetic=synthetic,
-        held_out=held_out,
-        gap=direction(run.metric) * (synthetic - held_out),
-        split=split,
-        real=bool(run.dataset.real),
-    )
+    gap = direction(run.metric) * (synthetic - held_out)
+    return Transfer(synthetic=synthetic, held_out=held_out, gap=gap, split=split, real=bool(run.dataset.real))
 
 
 def _gap_noise(run: Run) -> float:
-    """The standard error of the gap in loss, from the luck of which examples were held out."""
-    splits = (
-        (run.selection.arrays["last"], run.dataset.val),
-        (run.selection.arrays["last_train"], run.train_sample.split),
-    )
-    return float(
-        np.sqrt(sum(run.scorer.terms("loss", outputs, split.y).var() / len(split) for outputs, split in splits))
-    )
+    """Return the standard error of the last epoch's gap in loss, which comes from the choice of examples."""
+    arrays = run.progress.selection.arrays
+    pairs = ((arrays["last"], run.dataset.val), (arrays["last_train"], run.train_sample_loader.split))
+    variance = sum(run.scorer.terms("loss", outputs, split.y).var() / len(split) for outputs, split in pairs)
+    return float(np.sqrt(variance))
 
 
 def _baselines(run: Run) -> Baselines:
-    train = run.train_sample.split
-    val = (run.dataset.val if len(run.dataset.val) else train).sample(1000)
-    step = slice(None, None, max(1, max(train.x.shape[1:3]) // 12))
-    small = (lambda s: s.x[:, step, step][s.rows]) if run.preprocessing.images else (lambda s: s.x[s.rows, :1000])
-    return baselines(small(train), train.y, small(val), val.y, len(run.preprocessing.classes))
+    train = run.train_sample_loader.split
+    val = (run.dataset.val if len(run.dataset.val) else train).sample(BASELINE_VAL_EXAMPLES)
+
+    def features(split: Split) -> np.ndarray:
+        if not run.preprocessing.images:
+            return split.x[split.rows, :BASELINE_COLUMNS]
+        stride = max(1, max(split.x.shape[1:3]) // BASELINE_IMAGE_SIDE)
+        return split.x[:, ::stride, ::stride][split.rows]
+
+    return fit_baselines(features(train), train.y, features(val), val.y, run.scorer)

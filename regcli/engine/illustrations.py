@@ -1,67 +1,73 @@
-"""The arrays that a report draws, taken while the data and the network are still at hand."""
+"""The arrays that a report draws, computed while the data and the model are still in memory."""
+
+import math
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from regcli.analysis.metrics import log_probabilities
+from regcli.analysis.metrics import confidences, predicted_classes
 from regcli.engine.run import Run
+from regcli.models.tracing import weight_layers
 
-MISTAKES_KEPT = 16
+MISTAKES_KEPT, MISTAKE_SIDE = 16, 128
 
 
 def illustrations(run: Run) -> dict[str, np.ndarray]:
-    """What a report draws of the best weights, so that it needs neither the data nor the network."""
-    drawn, preprocessing, val = _layer_sizes(run), run.preprocessing, run.dataset.val
-    if preprocessing.images and preprocessing.classes and len(val):
-        confidence = log_probabilities(run.selection.arrays["best"])
-        wrong = np.flatnonzero(confidence.argmax(1) != val.y)
-        worst = wrong[np.argsort(-confidence[wrong].max(1), kind="stable")][:MISTAKES_KEPT]
-        step = -(-max(preprocessing.shape[:2]) // 128)
-        pixels = run.val.inputs.unit_range(run.val.stored(worst))[:, :, ::step, ::step].clamp(0, 1)
-        drawn |= {
-            "mistakes.places": worst,
-            "mistakes.pixels": (pixels * 255).round().byte().permute(0, 2, 3, 1).cpu().numpy(),
-        }
-    return drawn
+    """Return what a report draws of the best weights, so that it needs neither the data nor the model."""
+    arrays = _layer_statistics(run)
+    if run.preprocessing.images and run.preprocessing.classes and len(run.dataset.val):
+        arrays |= _worst_mistakes(run)
+    return arrays
 
 
 @torch.no_grad()
 def fitted_curve(run: Run, name: str) -> dict[str, np.ndarray]:
-    """For one input and one target: (input, standardized target) points of the data and of the present weights."""
+    """For one input and one target, return (input, standardized target) points of the data and of the model."""
     preprocessing = run.preprocessing
     if preprocessing.shape != (1,) or len(preprocessing.target_mean) != 1:
         return {}
-    splits = {"train": run.train_sample.split.sample(300), "val": run.dataset.val.sample(300)}
-    points = {split: np.hstack([some.x[some.rows], some.y]) for split, some in splits.items()}
+    splits = {"train": run.train_sample_loader.split.sample(300), "val": run.dataset.val.sample(300)}
+    points = {label: np.hstack([split.x[split.rows], split.y]) for label, split in splits.items()}
     xs = np.concatenate(list(points.values()))[:, 0]
-    grid = torch.linspace(float(xs.min()), float(xs.max()), 400, device=run.val.device)[:, None]
-    points[name] = torch.cat([grid, run.learner.scored(grid)], 1).cpu().numpy()
+    grid = torch.linspace(float(xs.min()), float(xs.max()), 400, device=run.val_loader.device)[:, None]
+    points[name] = torch.cat([grid, run.state.eval_model(grid)], 1).cpu().numpy()
+    scale, offset = [preprocessing.std[0], 1], [preprocessing.mean[0], 0]
+    return {f"curve.{label}": pairs * scale + offset for label, pairs in points.items()}
+
+
+def _worst_mistakes(run: Run) -> dict[str, np.ndarray]:
+    """Return the validation images that the best weights get wrong with the most confidence."""
+    outputs, loader = run.progress.selection.arrays["best"], run.val_loader
+    wrong = np.flatnonzero(predicted_classes(outputs) != loader.split.y)
+    worst = wrong[np.argsort(-confidences(outputs)[wrong], kind="stable")][:MISTAKES_KEPT]
+    stride = math.ceil(max(run.preprocessing.shape[:2]) / MISTAKE_SIDE)
+    pixels = loader.inputs.unit_range(loader.stored(worst))[:, :, ::stride, ::stride].clamp(0, 1)
     return {
-        f"curve.{key}": pairs * [preprocessing.std[0], 1] + [preprocessing.mean[0], 0] for key, pairs in points.items()
+        "mistakes.places": worst,
+        "mistakes.pixels": (pixels * 255).round().byte().permute(0, 2, 3, 1).cpu().numpy(),
     }
 
 
-def _layer_sizes(run: Run) -> dict[str, np.ndarray]:
-    """The root mean square of each weight layer's input and of the gradient there, on a few training examples."""
-    network, seen = run.learner.scored, []
+def _layer_statistics(run: Run) -> dict[str, np.ndarray]:
+    """Return the root mean square of each weight layer's input, and of the gradient there, on a few examples."""
+    model, loader = run.state.eval_model, run.train_sample_loader
+    layer_inputs: list[Tensor] = []
 
-    def watch(_: nn.Module, inputs: tuple[Tensor, ...]) -> None:
+    def record(_: nn.Module, inputs: tuple[Tensor, ...]) -> None:
         if inputs and inputs[0].requires_grad:
-            seen.append(inputs[0])
+            layer_inputs.append(inputs[0])
 
-    x = next(run.train_sample.clean(min(32, run.evaluation_batch))).requires_grad_()
-    hooks = [
-        layer.register_forward_pre_hook(watch)
-        for layer in network.modules()
-        if isinstance(layer, nn.Linear | nn.Conv2d)
-    ]
-    outputs = network(x.clone())
+    x = next(loader.eval_batches(min(32, run.eval_batch_size))).requires_grad_()
+    hooks = [layer.register_forward_pre_hook(record) for layer in weight_layers(model)]
+    outputs = model(x.clone())
     for hook in hooks:
         hook.remove()
-    if not seen:
+    if not layer_inputs:
         return {}
-    loss = run.learner.loss(outputs, run.train_sample.targets(run.train_sample.split.y[: len(x)]))
-    gradients = torch.autograd.grad(loss, seen, materialize_grads=True)
-    sizes = [[tensor.detach().square().mean().sqrt().item() for tensor in pair] for pair in zip(seen, gradients)]
+    loss = run.state.loss_function(outputs, loader.targets(loader.split.y[: len(x)])).mean()
+    gradients = torch.autograd.grad(loss, layer_inputs, materialize_grads=True)
+    sizes = [
+        [tensor.detach().square().mean().sqrt().item() for tensor in pair] for pair in zip(layer_inputs, gradients)
+    ]
     return {"layers": np.array(sizes)}

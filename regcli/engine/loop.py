@@ -1,56 +1,53 @@
-"""The one training loop. It advances a list of runs; one run is a list of one."""
+"""The training loop."""
 
 import time
 from collections.abc import Callable
 from pathlib import Path
 
-import torch
-
-from regcli.engine.device import arithmetic
+from regcli.engine.checkpoint import save_checkpoint
+from regcli.engine.evaluate import evaluate_epoch
 from regcli.engine.finish import finish
-from regcli.engine.optimizers import scheduled
+from regcli.engine.launch import Launcher
 from regcli.engine.run import Run
-from regcli.engine.stack import Stack
-from regcli.seeds import key
 
 CHECKPOINT_SECONDS = 5.0
 
 
-def train(runs: list[Run], report: Callable[[Run, float], None], on_save: Callable[[Path], None]) -> None:
-    """Train runs that `stacks` grouped to their ends. `report` hears how many epochs each has done."""
-    first = runs[0]
-    with arithmetic(first.environment.threads, first.config.train.deterministic and first.environment.device != "cpu"):
-        stack = Stack(runs)
-        saved = time.monotonic()
-        while runs:
-            started, epoch = time.monotonic(), len(runs[0].history)
-            for run in runs:
-                run.streams.start(epoch)
-            if first.foreign:  # networks that others wrote draw from the global generator
-                torch.manual_seed(key(first.config.seed, "global", epoch))
+def train(launcher: Launcher, report: Callable[[Run, float], None], on_save: Callable[[Path], None]) -> None:
+    """Train the launcher's runs until each has ended. There is usually one; several advance in lockstep.
 
-            for done, summed_losses in stack.epoch(runs, epoch):  # noqa: B007
-                report(runs[0], epoch + done)
+    `report` is told how many epochs a run has done, and `on_save` which folder has new files.
+    """
+    runs = launcher.runs
+    steps_per_epoch = runs[0].steps_per_epoch
+    last_saved = time.monotonic()
 
-            losses = summed_losses.tolist()
-            share = scheduled(first.config.train, (epoch + 1) * len(first.batches) - 1, first.learner.steps)
-            for run in runs:
-                run.record_epoch(losses[run.environment.seat] / len(run.dataset.train), run.learner.peak_rate * share)
-            seconds = time.monotonic() - started
-            going_on = []
-            for run in runs:
-                run.seconds += seconds / len(runs)
-                report(run, epoch + 1)
-                if run.over:
-                    finish(run)
-                    on_save(run.folder.path)
-                else:
-                    going_on.append(run)
-            runs = going_on
+    for epoch in range(len(runs[0].progress.history), runs[0].config.train.epochs):
+        started = time.monotonic()
+        for run in runs:
+            run.streams.start_epoch(epoch)
 
-            # Save now if waiting for one more epoch would put more than CHECKPOINT_SECONDS of work at risk.
-            if time.monotonic() - saved + seconds >= CHECKPOINT_SECONDS:
-                for run in runs:
-                    run.save()
-                    on_save(run.folder.path)
-                saved = time.monotonic()
+        for step, batch in enumerate(launcher.batches(runs), start=epoch * steps_per_epoch):
+            launcher.step(batch, step)  # calls `train_step`
+            report(runs[0], (step + 1) / steps_per_epoch)
+
+        for run, running_loss in zip(runs, launcher.running_losses(runs)):
+            evaluate_epoch(run, running_loss)
+        seconds = time.monotonic() - started
+
+        for run in runs:
+            run.progress.seconds += seconds / len(runs)
+            report(run, epoch + 1)
+            if run.progress.ended:  # it was the last epoch, or the run stopped early or diverged
+                finish(run)
+                on_save(run.folder.path)
+        runs = [run for run in runs if not run.progress.ended]
+        if not runs:
+            break
+
+        # Save now if waiting for one more epoch would put more than CHECKPOINT_SECONDS of work at risk.
+        if time.monotonic() - last_saved + seconds >= CHECKPOINT_SECONDS:
+            for run in runs:
+                save_checkpoint(run)
+                on_save(run.folder.path)
+            last_saved = time.monotonic()

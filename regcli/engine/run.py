@@ -1,146 +1,115 @@
-"""One run in progress: its learner and data, its curve so far, and its way to and from the disk."""
+"""A run: the record of everything that trains one model, and how it is built from a config."""
 
 import math
-from functools import cached_property
+from dataclasses import dataclass
 
-import numpy as np
 import torch
-from torch import Tensor
+from torch import nn
 
-from regcli.analysis.metrics import Scorer, direction
+from regcli.analysis.metrics import Scorer
 from regcli.analysis.selection import Selection
-from regcli.config.schema import NETWORKS, Config
+from regcli.config.schema import Config
 from regcli.data.dataset import Dataset
-from regcli.engine import checkpoint
+from regcli.engine import losses
 from regcli.engine.batches import BatchLoader, Inputs, RenderingLoader, batch_sizes
-from regcli.engine.device import environment
-from regcli.engine.step import Learner
+from regcli.engine.device import choose_environment
+from regcli.engine.optimizers import Optimizer, lr_factor
+from regcli.engine.progress import Progress
+from regcli.engine.state import LossFunction, TrainState
 from regcli.errors import SettingError
-from regcli.models.build import build_network, measure_cost, require_memory
-from regcli.models.foreign import with_own_normalization
+from regcli.models.build import build_network, hidden_weights, require_memory
+from regcli.models.foreign import with_published_normalization
+from regcli.models.tracing import measure_cost
 from regcli.seeds import RandomStreams
 from regcli.store.folder import RunFolder
-from regcli.store.records import Epoch
+from regcli.store.preprocessing import Preprocessing
+from regcli.store.records import Environment
 
-EVALUATION_ACTIVATIONS = {"cpu": 1 << 22, "cuda": 1 << 27, "mps": 1 << 25}  # at once
+EVAL_ACTIVATIONS = {"cpu": 1 << 22, "cuda": 1 << 27, "mps": 1 << 25}  # held at once in evaluation
+SYNTHETIC_SAMPLE = 500  # rendered training images that are evaluated after each epoch
 
 
+@dataclass(frozen=True)
 class Run:
-    def __init__(self, config: Config, dataset: Dataset, folder: RunFolder, device: torch.device, threads: int) -> None:
-        self.config, self.dataset, self.folder = config, dataset, folder
-        self.streams = RandomStreams(config.seed, device)
-        self.foreign = config.model.name not in NETWORKS
-        preprocessing = dataset.preprocessing
-        network = build_network(config, preprocessing, self.streams)
-        self.preprocessing = (
-            with_own_normalization(str(config.model.name), preprocessing) if config.model.pretrained else preprocessing
-        )
-        cost = measure_cost(network, preprocessing)
-        self.batches = batch_sizes(len(dataset.train), config.train.batch_size)
-        require_memory(self.batches[0] * cost.activations * 8)
-        if self.batches[0] == 1 and any(isinstance(layer, torch.nn.BatchNorm1d) for layer in network.modules()):
-            raise SettingError("train.batch_size", "batch norm needs at least 2 examples a batch.")
-        self.environment = environment(config, device, cost.multiplications, threads)
-        self.learner = Learner(
-            network.to(device), config, bool(preprocessing.classes), config.train.epochs * len(self.batches)
-        )
-        inputs = Inputs(self.preprocessing, device)
-        self.train = RenderingLoader(dataset, config, inputs) if dataset.world else BatchLoader(dataset.train, inputs)
-        sample = (
-            self.train.sample(500, config.data.split_seed)
-            if isinstance(self.train, RenderingLoader)
-            else dataset.train_sample
-        )
-        self.train_sample, self.val = BatchLoader(sample, inputs), BatchLoader(dataset.val, inputs)
-        self.evaluation_batch = max(
-            1, EVALUATION_ACTIVATIONS[device.type] // (cost.activations + math.prod(preprocessing.shape))
-        )
+    config: Config
+    dataset: Dataset
+    folder: RunFolder
+    preprocessing: Preprocessing
+    environment: Environment
+    streams: RandomStreams
+    train_loader: BatchLoader
+    train_sample_loader: BatchLoader  # a fixed part of the training data, evaluated as the validation data is
+    val_loader: BatchLoader
+    steps_per_epoch: int
+    eval_batch_size: int
+    metric: str
+    scorer: Scorer
+    state: TrainState  # changes at every step
+    progress: Progress  # changes after every epoch
 
-        self.metric, self.scorer = dataset.metric(config), Scorer.of(preprocessing, config.train.loss)
-        usual = ("accuracy",) if preprocessing.classes else ("rmse", "mae", "r2")
-        self.curve_metrics = tuple(dict.fromkeys(("loss", *usual, self.metric)))
-        self.selection = Selection(self.scorer, self.metric, dataset.val.y, dataset.val.groups)
-        self.history: list[Epoch] = []
-        self.best_epoch, self.seconds = 0, 0.0
-        self.best_weights: dict[str, Tensor] = {}
+    def lr_factor(self, step: int) -> float:
+        """Return the share of the peak learning rate that this step uses."""
+        return lr_factor(self.config.train, step, self.config.train.epochs * self.steps_per_epoch)
 
-    @property
-    def diverged(self) -> bool:
-        return bool(self.history) and not all(
-            math.isfinite(v) for k, v in self.history[-1].items() if k.endswith("loss")
-        )
 
-    @property
-    def over(self) -> bool:
-        train = self.config.train
-        if len(self.history) == train.epochs or self.diverged:
-            return True
-        return any(
-            regularizer.stops(
-                [direction(self.metric) * row[f"val_{self.metric}"] for row in self.history],
-                train.epochs,
-                train.schedule != "constant",
-            )
-            for regularizer in self.config.using("stops")
-        )
+def build_run(config: Config, dataset: Dataset, folder: RunFolder, device: torch.device, threads: int) -> Run:
+    """Return a run at its first epoch. Nothing is written yet, so a config that is refused leaves no folder."""
+    train, streams = config.train, RandomStreams(config.seed, device)
+    model = build_network(config, dataset.preprocessing, streams)
+    preprocessing = dataset.preprocessing
+    if config.model.pretrained:
+        preprocessing = with_published_normalization(str(config.model.name), preprocessing)
 
-    @torch.no_grad()
-    def outputs(self, feed: BatchLoader) -> np.ndarray:
-        """What the scored network says of a split. The caller sets its mode."""
-        # Filled in place: small results kept between the large batches would stop the heap from being reused.
-        outputs, length = (
-            torch.empty(len(feed.split), self.preprocessing.outputs, device=feed.device),
-            self.evaluation_batch,
-        )
-        with self.learner.casting():
-            for number, x in enumerate(feed.clean(length)):
-                outputs[number * length : (number + 1) * length] = self.learner.scored(x)
-        return outputs.cpu().numpy()
+    cost = measure_cost(model, preprocessing)
+    sizes = batch_sizes(len(dataset.train), train.batch_size)
+    require_memory(sizes[0] * cost.activations * 8)
+    if sizes[0] == 1 and any(isinstance(layer, nn.BatchNorm1d) for layer in model.modules()):
+        raise SettingError("train.batch_size", "batch norm needs at least 2 examples in a batch.")
+    environment = choose_environment(config, device, cost.multiplications, threads)
 
-    @torch.no_grad()
-    def record_epoch(self, running_loss: float, rate: float) -> None:
-        """Score training and validation data by one procedure, and keep the weights if they are the best so far."""
-        if self.learner.scored.training:  # a stack's members never leave evaluation mode
-            self.learner.scored.eval()
-        train_outputs, val_outputs = self.outputs(self.train_sample), self.outputs(self.val)
-        train = self.scorer.scores(self.curve_metrics, train_outputs, self.train_sample.split.y)
-        val, *halves = self.selection.scores(self.curve_metrics, val_outputs)
-        row: Epoch = {"epoch": len(self.history) + 1}
-        for metric in self.curve_metrics:
-            row |= {f"train_{metric}": train[metric]} | ({f"val_{metric}": val[metric]} if val else {})
-        weight_norm = math.hypot(*torch.stack(torch._foreach_norm(self.learner.weights)).tolist())
-        self.history.append(row | {"running_loss": running_loss, "learning_rate": rate, "weight_norm": weight_norm})
-        if not self.diverged and self.selection.offer(val_outputs, [val, *halves]):
-            self.selection.arrays["best_train"] = train_outputs
-            self.best_epoch, self.best_weights = len(self.history), checkpoint.packed(self.scored_tensors)
-        self.selection.arrays |= {"last": val_outputs, "last_train": train_outputs}
+    hidden = hidden_weights(model, preprocessing.shape) if train.optimizer == "muon" else []
+    model.to(device)
+    parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    is_hidden = [any(parameter is weight for weight in hidden) for parameter in parameters]
+    state = TrainState.create(
+        model,
+        Optimizer(train, list(parameters), is_hidden),
+        _loss_function(config, preprocessing),
+        config.active_regularizers,
+        getattr(torch, environment.precision),
+    )
 
-    @cached_property
-    def scored_tensors(self) -> dict[str, Tensor]:
-        return self.learner.scored.state_dict(keep_vars=True)
+    inputs = Inputs(preprocessing, device)
+    train_loader: BatchLoader
+    if dataset.world:
+        train_loader = RenderingLoader(dataset, config, inputs)
+        train_sample = train_loader.render_sample(SYNTHETIC_SAMPLE, config.data.split_seed)
+    else:
+        train_loader, train_sample = BatchLoader(dataset.train, inputs), dataset.train_sample
 
-    def save(self) -> None:
-        tensors = self.learner.state() | {f"best.{name}": weight for name, weight in self.best_weights.items()}
-        tensors |= {f"selection.{name}": torch.from_numpy(array) for name, array in self.selection.arrays.items()}
-        progress = checkpoint.Progress(
-            history=self.history, best_epoch=self.best_epoch, seconds=self.seconds, environment=self.environment
-        )
-        checkpoint.write_checkpoint(self.folder.checkpoint_file, tensors, progress)
-        self.folder.write_history(self.history)
+    metric, scorer = dataset.metric(config), Scorer.of(preprocessing, train.loss)
+    anneals = train.schedule != "constant"
+    rules = [regularizer.stopping_rule(train.epochs, anneals) for regularizer in config.using("stopping_rule")]
+    return Run(
+        config=config,
+        dataset=dataset,
+        folder=folder,
+        preprocessing=preprocessing,
+        environment=environment,
+        streams=streams,
+        train_loader=train_loader,
+        train_sample_loader=BatchLoader(train_sample, inputs),
+        val_loader=BatchLoader(dataset.val, inputs),
+        steps_per_epoch=len(sizes),
+        eval_batch_size=max(1, EVAL_ACTIVATIONS[device.type] // (cost.activations + math.prod(preprocessing.shape))),
+        metric=metric,
+        scorer=scorer,
+        state=state,
+        progress=Progress(train.epochs, Selection(scorer, metric, dataset.val.y, dataset.val.groups), rules),
+    )
 
-    @torch.no_grad()
-    def restore(self) -> None:
-        tensors, progress = checkpoint.read_checkpoint(self.folder.checkpoint_file)
-        for name, tensor in self.learner.state().items():
-            tensor.copy_(tensors[name])
 
-        def under(prefix: str) -> dict[str, Tensor]:
-            return {name.removeprefix(prefix): tensor for name, tensor in tensors.items() if name.startswith(prefix)}
-
-        self.best_weights = under("best.")
-        self.selection.arrays = {name: tensor.numpy().copy() for name, tensor in under("selection.").items()}
-        self.history = [row | {"epoch": int(row["epoch"])} for row in progress.history]
-        self.best_epoch, self.seconds = progress.best_epoch, progress.seconds
-        if progress.environment.device == self.environment.device:
-            kept = progress.environment.model_dump(include={"threads", "precision", "seat", "seats"})
-            self.environment = self.environment.model_copy(update=kept)
+def _loss_function(config: Config, preprocessing: Preprocessing) -> LossFunction:
+    if preprocessing.classes:
+        return losses.cross_entropy
+    return losses.absolute_error if config.train.loss == "mae" else losses.half_squared_error

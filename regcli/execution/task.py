@@ -16,9 +16,12 @@ from regcli.store.folder import RunFolder, locked
 from regcli.store.records import Epoch
 
 if TYPE_CHECKING:
+    import torch
+
     from regcli.engine.run import Run
 
-REPORT_SECONDS = 0.1  # between two updates on a run; five times that in a stack, whose members all report
+REPORT_SECONDS = 0.1  # between two updates on a run
+SHARED_REPORT_SECONDS = 0.5  # where a task has several runs, which all report
 
 
 @dataclass(frozen=True)
@@ -26,13 +29,13 @@ class Job:
     config: Config
     folder: Path
     data_id: str
-    seat: int = 0
-    seats: int = 1
+    stack_index: int = 0
+    stack_size: int = 1  # 1 for a run that trains alone
 
 
 @dataclass(frozen=True)
 class Update:
-    """News of one run, for whoever is watching."""
+    """The progress of one run, for a display."""
 
     folder: Path
     epochs_done: float = 0.0
@@ -65,56 +68,66 @@ def execute(
 ) -> None:
     """Bring every job's folder to its end: start it, resume it, or find that someone else has finished it."""
     from regcli.engine import loop
-    from regcli.engine.device import arithmetic, chosen_device
-    from regcli.engine.run import Run
-    from regcli.engine.stack import stacks
+    from regcli.engine.checkpoint import load_checkpoint
+    from regcli.engine.device import chosen_device, torch_settings
+    from regcli.engine.launch import create_launchers
 
     if not task:
         return
-    device, runs = chosen_device(device_name), []
-    with arithmetic(1 if task[0].seats > 1 else threads):
-        for job in task:
-            dataset = load(job.config.data)
-            if dataset.data_id != job.data_id:
-                raise UserError("The data changed while this command was running. Run it again.")
-            run = Run(job.config, dataset, RunFolder(job.folder), device, threads)
-            if job.seats > 1:
-                run.environment = run.environment.model_copy(
-                    update={"seat": job.seat, "seats": job.seats, "precision": "float32"}
-                )
-            runs.append(run)
+    device = chosen_device(device_name)
+    with torch_settings(device, 1 if len(task) > 1 else threads):
+        built = [_build(job, load(job.config.data), device, threads) for job in task]
 
-    with ExitStack() as locks:
+    with ExitStack() as held:
         for folder in sorted(job.folder for job in task):  # one order everywhere, so that two commands cannot deadlock
             waiting = Update(folder, message=f"Waiting for another command that is training {folder}.")
-            locks.enter_context(locked(folder, partial(report, waiting)))
-        runs = [run for run in runs if not run.folder.finished]
-        for run in runs:
-            locks.callback(run.train.close)
+            held.enter_context(locked(folder, partial(report, waiting)))
+        runs = []
+        for run in built:
+            if run.folder.finished:
+                continue
+            held.callback(run.train_loader.close)
             if run.folder.checkpoint_file.exists():
-                run.restore()
-                report(Update(run.folder.path, message=f"Resuming {run.folder.path} after epoch {len(run.history)}."))
+                run = load_checkpoint(run)
+                epochs = len(run.progress.history)
+                report(Update(run.folder.path, message=f"Resuming {run.folder.path} after epoch {epochs}."))
             run.folder.write_config(run.config)
             run.folder.write_preprocessing(run.preprocessing)
-        for group in stacks(runs):
-            loop.train(group, _throttled(report), saved)
+            runs.append(run)
+
+        throttled = _throttle(report, REPORT_SECONDS if len(task) == 1 else SHARED_REPORT_SECONDS)
+        for launcher in create_launchers(runs):
+            first = launcher.runs[0]
+            with torch_settings(device, first.environment.threads, first.config.train.deterministic):
+                loop.train(launcher, throttled, saved)
 
 
-def _throttled(report: Report) -> Callable[["Run", float], None]:
-    sent: dict[Path, tuple[float, int]] = {}  # when, and how many rows
+def _build(job: Job, dataset: Dataset, device: "torch.device", threads: int) -> "Run":
+    from regcli.engine.launch import place_in_stack
+    from regcli.engine.run import build_run
 
-    def hear(run: "Run", epochs_done: float) -> None:
+    if dataset.data_id != job.data_id:
+        raise UserError("The data changed while this command was running. Run it again.")
+    run = build_run(job.config, dataset, RunFolder(job.folder), device, threads)
+    return place_in_stack(run, job.stack_index, job.stack_size)
+
+
+def _throttle(report: Report, seconds: float) -> Callable[["Run", float], None]:
+    """Return a callback for the loop that sends an update on each run at most every so many seconds, and at its end."""
+    sent: dict[Path, tuple[float, int]] = {}  # when, and how many rows of the history
+
+    def send(run: "Run", epochs_done: float) -> None:
         when, rows = sent.get(run.folder.path, (0.0, 0))
-        pause = REPORT_SECONDS * (1 if run.environment.seats == 1 else 5)
-        if time.monotonic() - when >= pause or (rows < len(run.history) and run.over):
-            sent[run.folder.path] = (time.monotonic(), len(run.history))
-            report(Update(run.folder.path, epochs_done, run.history[rows:]))
+        history = run.progress.history
+        if time.monotonic() - when >= seconds or (run.progress.ended and rows < len(history)):
+            sent[run.folder.path] = (time.monotonic(), len(history))
+            report(Update(run.folder.path, epochs_done, history[rows:]))
 
-    return hear
+    return send
 
 
 def make_picklable(error: BaseException) -> Exception:
-    """The error in a form that a process without torch or the user's code can unpickle."""
+    """Return the error in a form that a process without torch or the user's code can unpickle."""
     if isinstance(error, UserError) or (isinstance(error, OSError) and type(error).__module__ == "builtins"):
         return error
     return RuntimeError(f"{type(error).__name__}: {error}")

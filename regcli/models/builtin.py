@@ -1,4 +1,4 @@
-"""mlp, cnn, resnet and polynomial."""
+"""The built-in networks: mlp, cnn, resnet and polynomial."""
 
 import math
 from collections.abc import Iterator
@@ -26,7 +26,9 @@ Layers = Iterator[nn.Module]
 
 
 @dataclass(frozen=True)
-class Plan:
+class Architecture:
+    """Everything that decides a network's layers."""
+
     shape: tuple[int, ...]  # (height, width, channels) or (features,)
     outputs: int
     width: int
@@ -36,8 +38,8 @@ class Plan:
     bins: int = 0
     convolutions: int = 1
 
-    def dropout(self, place: int) -> Dropout:
-        return Dropout(self.slots.dropout, self.streams, f"dropout {place}")
+    def dropout(self, index: int) -> Dropout:
+        return Dropout(self.slots.dropout, self.streams, f"dropout {index}")
 
     def convolution(
         self, inputs: int, outputs: int, size: int = 3, stride: int = 1, kind: type[nn.Conv2d] = nn.Conv2d
@@ -50,76 +52,78 @@ class Plan:
             yield kind(channels)
 
 
-def mlp(plan: Plan) -> Layers:
-    features = math.prod(plan.shape)
-    if len(plan.shape) == 3:
+def mlp(spec: Architecture) -> Layers:
+    features = math.prod(spec.shape)
+    if len(spec.shape) == 3:
         yield FlattenPixels()
-    if plan.bins:
-        yield PiecewiseLinear(plan.bins)
-        features *= plan.bins + 1
-    for layer in range(plan.depth):
-        yield nn.Linear(features, plan.width, bias=not plan.slots.batch_norm)
-        yield from plan.norm(plan.width, nn.BatchNorm1d)
+    if spec.bins:
+        yield PiecewiseLinear(spec.bins)
+        features *= spec.bins + 1
+    for layer in range(spec.depth):
+        yield nn.Linear(features, spec.width, bias=not spec.slots.batch_norm)
+        yield from spec.norm(spec.width, nn.BatchNorm1d)
         yield nn.ReLU(inplace=True)
-        yield plan.dropout(layer)
-        features = plan.width
-    yield Head(features, plan.outputs)
+        yield spec.dropout(layer)
+        features = spec.width
+    yield Head(features, spec.outputs)
 
 
-def cnn(plan: Plan) -> Layers:
-    height, width, channels = plan.shape
-    for block in range(plan.depth):
+def cnn(spec: Architecture) -> Layers:
+    height, width, channels = spec.shape
+    for block in range(spec.depth):
         pools = min(height, width) >= 4
-        wider = plan.width if block == 0 else 2 * channels if pools else channels
-        for _ in range(plan.convolutions - 1):
-            yield plan.convolution(channels, wider)
-            yield from plan.norm(wider)
+        wider = 2 * channels if pools else channels
+        if block == 0:
+            wider = spec.width
+        for _ in range(spec.convolutions - 1):
+            yield spec.convolution(channels, wider)
+            yield from spec.norm(wider)
             yield nn.ReLU(inplace=True)
             channels = wider
-        trims = pools and block and any(side % 2 and side < 16 for side in (height, width))
-        yield plan.convolution(channels, wider, kind=TrimmedConv if trims else nn.Conv2d)
+        trims = pools and block > 0 and TrimmedConv.pays(height, width)
+        yield spec.convolution(channels, wider, kind=TrimmedConv if trims else nn.Conv2d)
         if pools:
             yield MaxPool()
             height, width = height // 2, width // 2
-        yield from plan.norm(wider)
+        yield from spec.norm(wider)
         yield nn.ReLU(inplace=True)
         channels = wider
     yield FlattenPixels()
-    yield plan.dropout(0)
-    yield Head(height * width * channels, plan.outputs)
+    yield spec.dropout(0)
+    yield Head(height * width * channels, spec.outputs)
 
 
-def resnet(plan: Plan) -> Layers:
+def resnet(spec: Architecture) -> Layers:
     """A strided stem, then `depth` stages of one residual block; later ones halve the side and double the width."""
-    side, channels = min(plan.shape[:2]), plan.width
+    side, channels = min(spec.shape[:2]), spec.width
     stride = 4 if side >= 96 else 2 if side >= 24 else 1
-    yield plan.convolution(plan.shape[2], channels, stride + 2, stride)
-    yield from plan.norm(channels)
+    yield spec.convolution(spec.shape[2], channels, stride + 2, stride)
+    yield from spec.norm(channels)
     yield nn.ReLU(inplace=True)
     side //= stride
-    for stage in range(plan.depth):
+    for stage in range(spec.depth):
         if stage and side >= 4:
-            yield plan.convolution(channels, 2 * channels)
+            yield spec.convolution(channels, 2 * channels)
             yield MaxPool(ceil_mode=True)
             side, channels = -(-side // 2), 2 * channels
-            yield from plan.norm(channels)
+            yield from spec.norm(channels)
             yield nn.ReLU(inplace=True)
         yield Residual(
-            plan.convolution(channels, channels),
-            *plan.norm(channels),
+            spec.convolution(channels, channels),
+            *spec.norm(channels),
             nn.ReLU(inplace=True),
-            plan.convolution(channels, channels),
-            *plan.norm(channels),
-            Dropout(plan.slots.stochastic_depth * (stage + 1) / plan.depth, plan.streams, f"depth {stage}", whole=True),
+            spec.convolution(channels, channels),
+            *spec.norm(channels),
+            Dropout(spec.slots.stochastic_depth * (stage + 1) / spec.depth, spec.streams, f"depth {stage}", whole=True),
         )
     yield GlobalPool()
-    yield plan.dropout(0)
-    yield Head(channels, plan.outputs)
+    yield spec.dropout(0)
+    yield Head(channels, spec.outputs)
 
 
-def polynomial(plan: Plan) -> Layers:
-    yield Powers(plan.depth)
-    yield Head(plan.shape[0] * plan.depth, plan.outputs)
+def polynomial(spec: Architecture) -> Layers:
+    yield Powers(spec.depth)
+    yield Head(spec.shape[0] * spec.depth, spec.outputs)
 
 
 BUILDERS = {"mlp": mlp, "cnn": cnn, "resnet": resnet, "polynomial": polynomial}
@@ -127,7 +131,10 @@ BUILDERS = {"mlp": mlp, "cnn": cnn, "resnet": resnet, "polynomial": polynomial}
 
 @torch.no_grad()
 def initialize(network: nn.Module, generator: torch.Generator) -> None:
-    """He initialization keeps the signal's size through ReLU layers; the head and residual branches start small."""
+    """Apply He initialization, which keeps the signal's size through ReLU layers.
+
+    The head and the residual branches start small.
+    """
     for layer in network.modules():
         if isinstance(layer, nn.Linear | nn.Conv2d):
             gain = 0.1 if isinstance(layer, Head) else math.sqrt(2)

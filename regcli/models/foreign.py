@@ -1,4 +1,4 @@
-"""Networks that others wrote: timm's and the user's own, fitted with the slots that can apply."""
+"""Networks that others wrote: timm's and the user's own, with the regularizers that can apply to them."""
 
 import contextlib
 import importlib.util
@@ -9,45 +9,36 @@ import traceback
 from pathlib import Path
 from typing import Any
 
-from torch import Tensor, nn
+import torch
+from torch import nn
 
 from regcli.config.schema import NETWORKS, Model
 from regcli.errors import SettingError, suggest
-from regcli.models.builtin import Plan
+from regcli.models.builtin import Architecture
 from regcli.models.layers import Dropout
+from regcli.models.surgery import Frozen, choose_memory_format, set_dropout
+from regcli.models.tracing import blank_input, first_line, trial_pass
 from regcli.store.preprocessing import Preprocessing
 
 
-class Frozen(nn.Module):
-    """Trains only the last layer. The rest stays in evaluation mode, so its batch-norm statistics hold too."""
-
-    def __init__(self, network: nn.Module) -> None:
-        super().__init__()
-        self.network = network.requires_grad_(False)
-        network.get_submodule(_last_layer(network, "model.freeze")).requires_grad_(True)
-
-    def train(self, mode: bool = True) -> "Frozen":
-        super().train(False)
-        for layer in self.modules():
-            layer.training = mode and (layer is self or isinstance(layer, Dropout))
-        return self
-
-    def forward(self, x: Tensor) -> Tensor:
-        return self.network(x)
+def build_foreign_network(model: Model, spec: Architecture, download: bool) -> nn.Module:
+    """Return a timm model or the user's own network, with the config's dropout and freezing applied."""
+    network = create_foreign_network(model, spec, download)
+    with torch.random.fork_rng([]), torch.no_grad():
+        trial_pass(network, blank_input(spec.shape).clone(memory_format=torch.contiguous_format))  # sizes lazy layers
+        choose_memory_format(network, spec.shape)
+    if spec.slots.dropout:
+        set_dropout(network, spec, use_own_layers=bool(model.file))
+    return Frozen(network, spec.shape) if model.freeze else network
 
 
-def foreign_network(model: Model, plan: Plan, download: bool) -> nn.Module:
-    network = _users(model, plan) if model.file else _timms(model, plan, download)
-    if plan.slots.dropout:
-        network = nn.Sequential(network) if isinstance(network, nn.Linear) else network
-        parent, _, name = _last_layer(network, "regularizers.dropout").rpartition(".")
-        holder = network.get_submodule(parent)
-        setattr(holder, name, nn.Sequential(plan.dropout(0), getattr(holder, name)))
-    return Frozen(network) if model.freeze else network
+def create_foreign_network(model: Model, spec: Architecture, download: bool) -> nn.Module:
+    """Return the network as its author's code builds it."""
+    return _call_user_function(model, spec) if model.file else _create_timm_model(model, spec, download)
 
 
-def with_own_normalization(name: str, preprocessing: Preprocessing) -> Preprocessing:
-    """Pretrained weights expect inputs scaled as theirs were."""
+def with_published_normalization(name: str, preprocessing: Preprocessing) -> Preprocessing:
+    """Return the preprocessing with the mean and standard deviation that the pretrained weights expect."""
     import timm
 
     published = timm.get_pretrained_cfg(name)
@@ -60,40 +51,40 @@ def with_own_normalization(name: str, preprocessing: Preprocessing) -> Preproces
     return preprocessing.model_copy(update={"mean": mean, "std": std})
 
 
-def _timms(model: Model, plan: Plan, download: bool) -> nn.Module:
+def _create_timm_model(model: Model, spec: Architecture, download: bool) -> nn.Module:
     import timm
 
     name = str(model.name)
     if ":" in name or "/" in name or not timm.is_model(name):
         raise SettingError("model.name", f'unknown model "{name}". {suggest(name, [*NETWORKS, *timm.list_models()])}')
-    options: dict[str, Any] = {"num_classes": plan.outputs, "in_chans": plan.shape[2]}
-    if plan.slots.stochastic_depth:
-        options["drop_path_rate"] = plan.slots.stochastic_depth
+    options: dict[str, Any] = {"num_classes": spec.outputs, "in_chans": spec.shape[2]}
+    if spec.slots.stochastic_depth:
+        options["drop_path_rate"] = spec.slots.stochastic_depth
     try:
         if getattr(timm.get_pretrained_cfg(name), "fixed_input_size", False):
-            options["img_size"] = plan.shape[:2]
+            options["img_size"] = spec.shape[:2]
         with contextlib.redirect_stdout(sys.stderr):
             network = timm.create_model(name, pretrained=model.pretrained and download, **options)
     except Exception as error:  # timm and its hub client raise many kinds
         key = "regularizers.stochastic_depth" if "drop_path_rate" in str(error) else "model.name"
-        raise SettingError(key, f"timm cannot provide {name} this way: {str(error).splitlines()[0][:200]}") from None
+        raise SettingError(key, f"timm cannot provide {name} this way: {first_line(error)}") from None
     skips = [(path, layer) for path, layer in network.named_modules() if isinstance(layer, timm.layers.DropPath)]
-    if plan.slots.stochastic_depth and (not skips or model.freeze):
+    if spec.slots.stochastic_depth and (not skips or model.freeze):
         raise SettingError("regularizers.stochastic_depth", f"this has no effect: {name} has no trained block to skip.")
     for path, layer in skips:  # ours draws from a keyed stream
-        network.set_submodule(path, Dropout(layer.drop_prob, plan.streams, f"depth {path}", whole=True))
+        network.set_submodule(path, Dropout(layer.drop_prob, spec.streams, f"depth {path}", whole=True))
     return network
 
 
-def _users(model: Model, plan: Plan) -> nn.Module:
+def _call_user_function(model: Model, spec: Architecture) -> nn.Module:
     """The function may take any of `shape` (channels first), `inputs` (their number) and `outputs`, by name."""
     file, name = Path(str(model.file)), str(model.name).rpartition(":")[2]
-    shape = (plan.shape[2], *plan.shape[:2]) if len(plan.shape) == 3 else plan.shape
+    shape = (spec.shape[2], *spec.shape[:2]) if len(spec.shape) == 3 else spec.shape
     offered = {"shape": shape, "input_shape": shape, "inputs": math.prod(shape), "in_features": math.prod(shape)}
-    offered |= {"outputs": plan.outputs, "num_classes": plan.outputs, "out_features": plan.outputs}
-    spec = importlib.util.spec_from_loader("regcli_user_model", None, origin=str(file))
-    assert spec
-    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    offered |= {"outputs": spec.outputs, "num_classes": spec.outputs, "out_features": spec.outputs}
+    module_spec = importlib.util.spec_from_loader("regcli_user_model", None, origin=str(file))
+    assert module_spec
+    module = sys.modules[module_spec.name] = importlib.util.module_from_spec(module_spec)
     module.__file__ = str(file)
     sys.path.insert(0, str(file.parent))
     try:
@@ -116,10 +107,3 @@ def _users(model: Model, plan: Plan) -> nn.Module:
     if not isinstance(network, nn.Module):
         raise SettingError("model.name", f"{name} must return a torch.nn.Module, not {type(network).__name__}.")
     return network
-
-
-def _last_layer(network: nn.Module, asker: str) -> str:
-    layers = [path for path, layer in network.named_modules() if isinstance(layer, nn.Linear | nn.Conv2d)]
-    if not layers:
-        raise SettingError(asker, "this cannot apply: the network has no linear or convolution layer.")
-    return layers[-1]

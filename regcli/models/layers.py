@@ -1,4 +1,4 @@
-"""The few layers that PyTorch's own do not serve as they are."""
+"""The layers that the built-in networks need beyond PyTorch's own."""
 
 import math
 
@@ -23,11 +23,10 @@ class Dropout(nn.Module):
             return x
         shape = (len(x), *[1] * (x.ndim - 1)) if self.whole else x.shape
         count = math.prod(shape)
-        bits = self.fill(torch.empty(-(-count // 4), dtype=torch.int64, device=x.device))
+        bits = self.streams.fill_with_bits(
+            self.purpose, torch.empty(-(-count // 4), dtype=torch.int64, device=x.device)
+        )
         return x * (bits.view(torch.int16)[:count].view(shape) >= self.threshold).to(x.dtype) / (1 - self.probability)
-
-    def fill(self, words: Tensor) -> Tensor:
-        return words.random_(-(2**63), None, generator=self.streams.generator(self.purpose))
 
 
 class TrimmedConv(nn.Conv2d):
@@ -35,6 +34,11 @@ class TrimmedConv(nn.Conv2d):
 
     Pooling would drop them anyway, and at 7x7 they are a quarter of the work.
     """
+
+    @staticmethod
+    def pays(height: int, width: int) -> bool:
+        """Return whether trimming saves more than the extra padding costs."""
+        return any(side % 2 and side < 16 for side in (height, width))
 
     def forward(self, x: Tensor) -> Tensor:
         return F.conv2d(F.pad(x, (1, 1 - x.shape[3] % 2, 1, 1 - x.shape[2] % 2)), self.weight, self.bias)

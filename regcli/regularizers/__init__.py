@@ -6,8 +6,9 @@ from regcli.regularizers.augmentation import Augmentation
 from regcli.regularizers.base import Problem, Regularizer
 from regcli.regularizers.layers import BatchNorm, Dropout, StochasticDepth
 from regcli.regularizers.randomization import DomainRandomization
+from regcli.regularizers.sharpness import Sam
 from regcli.regularizers.targets import CutMix, LabelSmoothing, Mixup
-from regcli.regularizers.trajectory import EarlyStopping, Ema
+from regcli.regularizers.trajectory import Distillation, EarlyStopping, Ema
 from regcli.regularizers.weights import L1, L2, MaxNorm, WeightDecay
 
 # Hooks run in this order, whatever the order in the config.
@@ -26,10 +27,12 @@ REGULARIZERS: dict[str, type[Regularizer]] = {
     "max_norm": MaxNorm,
     "ema": Ema,
     "stochastic_depth": StochasticDepth,
+    "sam": Sam,
+    "distillation": Distillation,
 }
 
 
 def applicable_regularizers(problem: Problem, types: Mapping[str, type[Regularizer]]) -> dict[str, Regularizer]:
-    """Every regularizer that can have an effect here, at its usual strength."""
+    """Return every regularizer that can have an effect here, at its usual strength."""
     usual = {name: kind.usual(problem) for name, kind in types.items()}
     return {name: regularizer for name, regularizer in usual.items() if not regularizer.why_inapplicable(problem)}

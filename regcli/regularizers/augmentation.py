@@ -26,6 +26,7 @@ class Augmentation(Regularizer):
         "add flip: 0.5 for photos; {noise: 0.1} for tables",
         source="Simard et al. 2003",
     )
+    stackable = True
 
     flip: float = Field(0.0, ge=0, le=1, description="The probability of mirroring left and right.")
     vertical_flip: float = Field(0.0, ge=0, le=1, description="The probability of mirroring top and bottom.")
@@ -51,8 +52,8 @@ class Augmentation(Regularizer):
     erase: float = Field(0.0, ge=0, le=1, description="The probability of greying out a box of 2% to 33% of the area.")
 
     @classmethod
-    def spelled_out(cls, value: Any) -> Any:
-        return dict(USUAL_FOR_IMAGES) if str(value).lower() in ON else super().spelled_out(value)
+    def expand_short_form(cls, value: Any) -> Any:
+        return dict(USUAL_FOR_IMAGES) if str(value).lower() in ON else super().expand_short_form(value)
 
     @classmethod
     def usual(cls, problem: Problem) -> Regularizer:
@@ -63,7 +64,7 @@ class Augmentation(Regularizer):
     def why_inapplicable(self, problem: Problem) -> dict[str, str]:
         used = [name for name, strength in self if strength]
         if problem.images is False:
-            return {name: "it needs images; only noise serves rows of numbers" for name in used if name != "noise"}
+            return {name: "it needs images; only noise applies to rows of numbers" for name in used if name != "noise"}
         if problem.positions and (moving := [name for name in used if name in GEOMETRY]):
             return dict.fromkeys(
                 moving,

@@ -22,14 +22,16 @@ class Dropout(Regularizer):
     )
     main = "hidden"
     search = Range(low=0.1, high=0.9, step=0.1, off=True)
+    mild, excessive = 0.2, 0.6
+    stackable = True
 
     hidden: float = Field(0.3, ge=0, lt=1, description="The probability of dropping a hidden unit.")
     input: float = Field(0.0, ge=0, lt=1, description="The probability of dropping an input value.")
 
     @classmethod
-    def spelled_out(cls, value: Any) -> Any:
+    def expand_short_form(cls, value: Any) -> Any:
         # `{input: 0.1}` asks for that alone, not for the usual hidden dropout too.
-        return {"hidden": 0, **value} if isinstance(value, dict) and value else super().spelled_out(value)
+        return {"hidden": 0, **value} if isinstance(value, dict) and value else super().expand_short_form(value)
 
     def why_inapplicable(self, problem: Problem) -> dict[str, str]:
         if self.hidden and _is_linear(problem):
@@ -43,16 +45,17 @@ class Dropout(Regularizer):
 class BatchNorm(Regularizer):
     card = Card(
         does="Standardizes each unit before its activation: by the batch in training, by running averages afterwards.",
-        helps="In deep and convolutional networks, which then train faster and bear a higher learning rate.",
+        helps="In deep and convolutional networks, which then train faster and tolerate a higher learning rate.",
         usual="true, with batches of 16 or more",
         source="Ioffe and Szegedy 2015",
     )
+    stackable = True
 
     def why_inapplicable(self, problem: Problem) -> dict[str, str]:
         if _is_linear(problem):
             return {"": "a linear model has no hidden units to normalize"}
         if problem.model not in ("mlp", "cnn", "resnet"):
-            return {"": f"{problem.model} decides its own normalization; only mlp, cnn and resnet have a slot for it"}
+            return {"": f"{problem.model} decides its own normalization; it can be added only to mlp, cnn and resnet"}
         if problem.batch_size < 2:
             return {"": "it needs train.batch_size of at least 2"}
         return {}
@@ -68,8 +71,8 @@ class StochasticDepth(Regularizer):
         usual="0.05 to 0.3",
         source="Huang et al. 2016",
     )
-    main = "probability"
     search = Range(low=0.1, high=0.5, step=0.1, off=True)
+    mild, excessive = 0.1, 0.6
 
     probability: float = Field(0.1, ge=0, lt=1, description="The probability of skipping the last block.")
 

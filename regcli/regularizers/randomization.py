@@ -36,7 +36,7 @@ class DomainRandomization(Regularizer):
     noise: float = Field(0.0, ge=0, le=1, description="Blur, low resolution and sensor noise.")
 
     @classmethod
-    def spelled_out(cls, value: Any) -> Any:
+    def expand_short_form(cls, value: Any) -> Any:
         if isinstance(value, dict | cls):
             return value
         return dict.fromkeys(cls.model_fields, 1.0 if str(value).lower() in ON else value)

@@ -25,8 +25,9 @@ class LabelSmoothing(Regularizer):
         usual="0.05 to 0.2",
         source="Szegedy et al. 2016",
     )
-    main = "share"
     search = Range(low=0.05, high=0.3, step=0.05, off=True)
+    mild, excessive = 0.1, 0.5
+    stackable = True
 
     share: float = Field(0.1, ge=0, lt=1, description="ε, the share that is moved.")
 
@@ -44,8 +45,9 @@ class Mixup(Regularizer):
         usual="0.1 to 1",
         source="Zhang et al. 2018",
     )
-    main = "alpha"
     search = Range(low=0.1, high=1.6, factor=2, off=True)
+    mild, excessive = 0.2, 2.0
+    stackable = True
 
     alpha: float = Field(0.4, ge=0, description="α: the larger, the more evenly two examples are blended.")
 
@@ -65,14 +67,14 @@ class CutMix(Regularizer):
         usual="1",
         source="Yun et al. 2019",
     )
-    main = "alpha"
     search = Range(low=0.25, high=2, factor=2, off=True)
+    stackable = True
 
     alpha: float = Field(1.0, ge=0, description="α: the box covers a share of the image drawn from Beta(α, α).")
 
     def why_inapplicable(self, problem: Problem) -> dict[str, str]:
         if problem.images is False:
-            return {"": "it needs images; mixup serves tables"}
+            return {"": "it needs images; use mixup on tables"}
         if problem.classification is False:
             return NEEDS_CLASSES
         return NEEDS_PARTNER if problem.batch_size < 2 else {}

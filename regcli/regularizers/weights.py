@@ -20,8 +20,9 @@ class L1(Regularizer):
         usual="1e-6 to 1e-3",
         source="Tibshirani 1996",
     )
-    main = "strength"
     search = Range(low=1e-6, high=1e-2, factor=10, off=True)
+    mild, excessive = 1e-5, 3e-3
+    stackable = True
 
     strength: float = Field(1e-4, ge=0, description="λ, the strength.")
 
@@ -36,8 +37,9 @@ class L2(Regularizer):
         usual="1e-5 to 1e-2",
         source="Hoerl and Kennard 1970",
     )
-    main = "strength"
     search = Range(low=1e-6, high=1e-1, factor=10, off=True)
+    mild, excessive = 1e-4, 2e-2
+    stackable = True
 
     strength: float = Field(1e-3, ge=0, description="λ, the strength.")
 
@@ -52,13 +54,19 @@ class WeightDecay(Regularizer):
         usual="0.01 to 1 with AdamW or Muon; 1e-4 to 1e-2 with SGD",
         source="Loshchilov and Hutter 2019",
     )
-    main = "strength"
     search = Range(low=1e-3, high=1, factor=10, off=True)
+    mild, excessive = 0.05, 2.0
+    stackable = True
 
     strength: float = Field(0.05, ge=0, description="λ, the strength.")
 
-    def shrink(self, rate: float) -> float:
-        return 1 - rate * self.strength
+    def milder_strength(self, optimizer: str) -> float | None:
+        if optimizer != "sgd":
+            return super().milder_strength(optimizer)
+        return 5e-4 if self.strength > 0.04 else None  # the decay grows with SGD's much higher learning rate
+
+    def shrink(self, lr: Tensor) -> Tensor:
+        return 1 - lr * self.strength
 
 
 class MaxNorm(Regularizer):
@@ -68,8 +76,8 @@ class MaxNorm(Regularizer):
         usual="1 to 4",
         source="Srivastava et al. 2014",
     )
-    main = "limit"
     search = Range(low=0.5, high=4, factor=2, off=True)
+    stackable = True
 
     limit: float = Field(
         2.0, ge=0, description="The largest Euclidean norm of one unit's incoming weights; 0 for none."

@@ -24,19 +24,19 @@ def preview(config: Config, dataset: Dataset) -> bytes:
         raise UserError("preview draws images, and this data is rows of numbers.")
     inputs, split = Inputs(preprocessing, torch.device("cpu")), dataset.train
     if dataset.world:
-        places = np.arange(ROWS)
+        indices = np.arange(ROWS)
         plain = config.model_copy(update={"regularizers": type(config.regularizers)()})
-        feeds: list[BatchLoader] = [RenderingLoader(dataset, plain, inputs), RenderingLoader(dataset, config, inputs)]
+        loaders: list[BatchLoader] = [RenderingLoader(dataset, plain, inputs), RenderingLoader(dataset, config, inputs)]
     else:
         split = split.sample(ROWS)
-        places = np.argsort(split.y, kind="stable") if preprocessing.classes else np.arange(len(split))
-        feeds = [BatchLoader(split, inputs)] * 2
+        indices = np.argsort(split.y, kind="stable") if preprocessing.classes else np.arange(len(split))
+        loaders = [BatchLoader(split, inputs)] * 2
 
     streams = RandomStreams(config.seed)
-    with closing(feeds[0]):
-        originals, y = feeds[0].examples(places, streams)
-    with closing(feeds[1]):
-        versions = [feeds[1].varied(places, [len(places)], config, streams)[0] for _ in range(VERSIONS)]
+    with closing(loaders[0]):
+        originals, y = loaders[0].examples(indices, streams)
+    with closing(loaders[1]):
+        versions = [loaders[1].augment(indices, [len(indices)], config, streams)[0] for _ in range(VERSIONS)]
     tiles = (
         torch.stack([originals, *versions], 1)[:, :, :3]
         .clamp(0, 1)

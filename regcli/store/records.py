@@ -1,4 +1,4 @@
-"""What a run folder says, as typed records."""
+"""The typed records that a run's `result.json` holds."""
 
 import math
 from typing import Annotated, Any, Literal
@@ -48,7 +48,7 @@ class Transfer(Record):
 
     synthetic: Number
     held_out: Number
-    gap: Number  # positive where the renders flatter
+    gap: Number  # positive where the score on renders is the better one
     split: str
     real: bool  # photos, as opposed to renders in the held-out look
 
@@ -67,7 +67,7 @@ class Finding(Record):
 
 
 class Environment(Record):
-    """How the arithmetic is done. A resumed run keeps its threads, precision and seat."""
+    """How the arithmetic is done. A resumed run keeps its threads, its precision and its index in its stack."""
 
     regcli: str
     torch: str
@@ -75,12 +75,12 @@ class Environment(Record):
     device: str
     threads: int
     precision: Literal["float32", "bfloat16"]
-    seat: int = 0  # the run's place in its stack
-    seats: int = 1  # 1 for a run that trains alone
+    seat: int = 0  # the run's index in its stack
+    seats: int = 1  # the size of the stack; 1 for a run that trains alone
 
 
 class Result(Record):
-    format: Literal[1] = 1
+    format: Literal[1, 2] = 2
     status: Literal["done", "diverged", "failed"]
     path: str
     name: str

@@ -1,0 +1,58 @@
+"""Evaluation after each epoch. Training and validation data are scored by the same procedure."""
+
+import numpy as np
+import torch
+from torch.nn.utils import get_total_norm
+
+from regcli.analysis.curves import losses_are_finite
+from regcli.analysis.metrics import sparse_outputs
+from regcli.engine.batches import BatchLoader
+from regcli.engine.run import Run
+from regcli.engine.tensor_files import copy_to_cpu
+from regcli.store.records import Epoch
+
+MAX_DENSE_CLASSES = 256  # with more, the logits of every example would take more room than all the rest of a run
+
+
+@torch.no_grad()
+def evaluate_epoch(run: Run, running_loss: float) -> None:
+    """Add an epoch to the run's history, and keep its weights if they are the best so far."""
+    progress, model = run.progress, run.state.eval_model
+    epoch = len(progress.history) + 1
+    usual_metrics = ("accuracy",) if run.preprocessing.classes else ("rmse", "mae", "r2")
+    metrics = tuple(dict.fromkeys(("loss", *usual_metrics, run.metric)))
+
+    with run.state.autocast():
+        train_outputs, val_outputs = predict(run, run.train_sample_loader), predict(run, run.val_loader)
+    train_scores = run.scorer.scores(metrics, train_outputs, run.train_sample_loader.split.y)
+    val_scores, *half_scores = progress.selection.scores(metrics, val_outputs)
+
+    row: Epoch = {"epoch": epoch}
+    for metric in metrics:
+        row[f"train_{metric}"] = train_scores[metric]
+        if val_scores:
+            row[f"val_{metric}"] = val_scores[metric]
+    row["running_loss"] = running_loss
+    row["learning_rate"] = (run.config.train.learning_rate or 0) * run.lr_factor(epoch * run.steps_per_epoch - 1)
+    row["weight_norm"] = get_total_norm(run.state.weights).item()
+    progress.add_epoch(row)
+
+    if losses_are_finite(row) and progress.selection.offer(val_outputs, [val_scores, *half_scores]):
+        progress.selection.arrays["best_train"] = train_outputs
+        progress.best_epoch, progress.best_weights = epoch, copy_to_cpu(model.state_dict())
+    progress.selection.arrays |= {"last": val_outputs, "last_train": train_outputs}
+
+
+@torch.no_grad()
+def predict(run: Run, loader: BatchLoader) -> np.ndarray:
+    """Return the evaluation model's outputs for every example of a split. With many classes, they are sparse."""
+    model, size, y = run.state.eval_model, run.eval_batch_size, loader.split.y
+    if model.training:
+        model.eval()
+    sparse = len(run.preprocessing.classes) > MAX_DENSE_CLASSES and run.metric != "auc"
+    # Filled in place: small results kept between the large batches would stop the heap from being reused.
+    outputs = np.empty((len(y), 2, 2) if sparse else (len(y), run.preprocessing.outputs), np.float32)
+    for start, x in zip(range(0, len(y), size), loader.eval_batches(size)):
+        values = model(x).float().cpu().numpy()
+        outputs[start : start + size] = sparse_outputs(values, y[start : start + size]) if sparse else values
+    return outputs
