@@ -28,7 +28,7 @@ def folder(path="photos", **more):
 
 
 def shown(file, side=32):
-    return decoding.decode(Path(file), side, side).astype(int)
+    return decoding.with_channels(decoding.Decoding(side, side).decode(Path(file)).pixels, 3).astype(int)
 
 
 @pytest.mark.parametrize(
@@ -113,7 +113,8 @@ def test_split_folders_and_images_in_two_of_them():
     write_images("photos/valid", 5, seed=1)
     Image.open("photos/Train/cats/0_0.png").save("photos/valid/cats/copy.bmp")
     data = folder()
-    assert data.sizes == {"train": 33, "val": 11, "test": 6}
+    assert data.sizes == {"train": 39, "val": 11, "test": 0}
+    assert folder(test=0.15).sizes == {"train": 33, "val": 11, "test": 6}
     assert "Left out 1 train example also in the val data." in data.notes
     assert folder(test="photos/valid").sizes == {"train": 33, "val": 6, "test": 11}  # never both validation and test
 
@@ -132,7 +133,7 @@ def test_the_cache_is_used_notices_changes_and_writes_nothing_beside_the_data(mo
     first = folder(write_images("photos"))
     files = sorted(Path("photos").rglob("*"))
     with monkeypatch.context() as patch:
-        patch.setattr(decoding, "decode_all", None)
+        patch.setattr(decoding.Decoding, "decode_all", None)
         assert folder().data_id == first.data_id
     changed = Path("photos/cats/0_0.png")
     before = changed.stat()
@@ -152,7 +153,7 @@ def test_grey_images_get_one_channel_unless_among_colour():
     assert folder().preprocessing.shape == (16, 16, 3)
 
 
-def test_a_table_of_file_names_serves_classes_and_regression():
+def test_a_table_of_file_names_gives_classes_and_regression_targets():
     files = sorted(Path(write_images("photos")).glob("*/*"))
     write_table(
         [

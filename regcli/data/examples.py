@@ -1,4 +1,4 @@
-"""What a source hands over, before anything is split or fitted."""
+"""The records that a data source returns, before anything is split or fitted."""
 
 from __future__ import annotations
 
@@ -26,19 +26,23 @@ class Examples:
     y: np.ndarray  # (n,) class names, or (n, outputs) numbers
     identity: str  # the same at any image size and for any choice of columns
     content: str  # changes with any input or target
-    duplicates: np.ndarray | None = None  # equal for identical inputs; None where repeats are no leak
+    duplicates: np.ndarray | None = None  # equal for copies of one input; None where repeats are no leak
     groups: np.ndarray | None = None
     times: np.ndarray | None = None
     strata: np.ndarray | None = None  # what splits and subsets are spread evenly over, if not `y`
     usable: np.ndarray | None = None  # a mask; x may have rows that could not be read
     fingerprints: np.ndarray | None = None  # an int64 hash of each input, by which `evaluate` recognizes it
+    identical: np.ndarray | None = None  # equal for identical inputs, where `duplicates` also joins near duplicates
+    eight_bit: np.ndarray | None = None  # in a set of images with over 8 bits, a mask of those that have only 8
 
     @property
     def spread_over(self) -> np.ndarray:
+        """Return the values by which splits and subsets are stratified."""
         return self.y if self.strata is None else self.strata
 
     @property
     def rows(self) -> np.ndarray:
+        """Return the row numbers of the usable examples."""
         return np.arange(len(self.y)) if self.usable is None else np.flatnonzero(self.usable)
 
 
@@ -61,20 +65,21 @@ def content_hashes(x: np.ndarray) -> np.ndarray:
 
 
 def natural_order(names: Iterable[str]) -> list[str]:
-    """Alphabetical, but with 20 before 100."""
+    """Return the names in alphabetical order, but with 20 before 100."""
     return sorted(names, key=lambda name: (re.sub(r"[0-9]+", lambda digits: digits[0].zfill(20), name), name))
 
 
 def repeats_are_natural(duplicates: np.ndarray, columns: Iterable[np.ndarray]) -> bool:
-    """Whether the columns take so few values that independent rows would often be equal by chance."""
+    """Return whether the columns take so few values that independent rows would often be equal by chance."""
     if len(np.unique(duplicates)) > len(duplicates) / 2:
         return False
-    chance = np.prod([((np.unique(column, return_counts=True)[1] / len(duplicates)) ** 2).sum() for column in columns])
+    shares = (np.unique(column, return_counts=True)[1] / len(duplicates) for column in columns)
+    chance = np.prod([(share**2).sum() for share in shares])  # that two independent rows are equal
     return bool(chance * len(duplicates) > 1)
 
 
 def whole_number_classes(values: np.ndarray) -> bool:
-    """Whether a numeric target looks like class labels: two values, or a few whole numbers that recur."""
+    """Return whether a numeric target looks like class labels: two values, or a few whole numbers that recur."""
     distinct = np.unique(values)
     return len(distinct) <= 2 or (len(distinct) <= min(20, len(values) / 3) and bool((distinct % 1 == 0).all()))
 

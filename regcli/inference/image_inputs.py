@@ -6,46 +6,54 @@ from pathlib import Path
 import numpy as np
 
 from regcli.config.data import Data
-from regcli.data.images import decoding, folders
+from regcli.data.images import files
+from regcli.data.images.decoding import Decoded, Decoding, with_channels
+from regcli.data.images.deep_pixels import stretch_bytes
+from regcli.data.images.normalization import BYTE_RANGE
 from regcli.errors import UserError
 from regcli.inference.input_batch import InputBatch
 from regcli.store.preprocessing import Preprocessing
 
-TABLES = (".csv", ".tsv", ".txt", ".xlsx", ".xls", ".ods", ".parquet")
-
 
 def read_images(path: Path, data: Data, preprocessings: Sequence[Preprocessing], length: int) -> Iterator[InputBatch]:
-    if preprocessings[0].pixel_range != (0, 255):
+    """Return the images of a file, folder or table of file names, in batches of `length`."""
+    if data.source == "arrays" and preprocessings[0].pixel_range != BYTE_RANGE:
         raise UserError("This run was trained on arrays with their own range of values. Give an .npz file with x.")
-    return _images(image_files(path, data), preprocessings, length)
+    return _decode_batches(list_image_files(path, data), preprocessings, length)
 
 
-def image_files(path: Path, data: Data) -> list[Path]:
-    if path.is_file() and path.suffix.lower() in TABLES:
-        from regcli.data.images.label_table import listed_files
-        from regcli.data.tables import source as table_source
+def list_image_files(path: Path, data: Data) -> list[Path]:
+    if path.is_dir():
+        if not (found := list(files.walk(path))):
+            raise UserError(f"{path} holds no images.")
+        return found
+    if files.is_image_name(path.name):
+        return [path]
+    from regcli.data.images.table_files import find_files
+    from regcli.data.tables.grids import TABLE_SUFFIXES
+    from regcli.data.tables.source import open_table
 
-        return listed_files(table_source.open_table(path, data, []))[1]
-    files = list(folders.walk(path)) if path.is_dir() else [path]
-    if not files:
-        raise UserError(f"{path} holds no images.")
-    return files
+    if not path.name.lower().endswith(TABLE_SUFFIXES):
+        return [path]
+    return find_files(open_table(path, data, []), data).files
 
 
-def _images(files: list[Path], preprocessings: Sequence[Preprocessing], length: int) -> Iterator[InputBatch]:
-    streams = {
-        shape: decoding.decode_all(files, shape[0], shape[1])
-        for shape in {preprocessing.shape for preprocessing in preprocessings}
-    }
-    for start in range(0, len(files), length):
-        names = [str(file) for file in files[start : start + length]]
-        unreadable: dict[str, str] = {}
-        pixels = {}
-        for shape, stream in streams.items():
-            decoded = [next(stream) for _ in names]
-            unreadable |= {name: image for name, image in zip(names, decoded) if isinstance(image, str)}
-            blank = np.zeros((*shape[:2], 3), np.uint8)
-            pixels[shape] = decoding.with_channels(
-                np.stack([blank if isinstance(p, str) else p for p in decoded]), shape[2]
-            )
-        yield InputBatch(names, [pixels[preprocessing.shape] for preprocessing in preprocessings], unreadable)
+def _decode_batches(paths: list[Path], preprocessings: Sequence[Preprocessing], length: int) -> Iterator[InputBatch]:
+    decodings = [Decoding(p.shape[0], p.shape[1], deep=p.pixel_range != BYTE_RANGE) for p in preprocessings]
+    streams = {decoding: decoding.decode_all(paths) for decoding in decodings}
+    for start in range(0, len(paths), length):
+        names = [str(path) for path in paths[start : start + length]]
+        decoded = {decoding: [next(stream) for _ in names] for decoding, stream in streams.items()}
+        unreadable = {
+            name: image.problem for images in decoded.values() for name, image in zip(names, images) if image.problem
+        }
+        xs = [_stack(decoded[decoding], preprocessing) for decoding, preprocessing in zip(decodings, preprocessings)]
+        yield InputBatch(names, xs, unreadable)
+
+
+def _stack(images: list[Decoded], preprocessing: Preprocessing) -> np.ndarray:
+    x = np.array([with_channels(image.pixels, preprocessing.shape[2]) for image in images])
+    if preprocessing.pixel_range != BYTE_RANGE:
+        eight_bit = [not image.deep for image in images]
+        x[eight_bit] = stretch_bytes(x[eight_bit], preprocessing.pixel_range)
+    return x

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from regcli.config.data import Data
 from regcli.data.dataset import Dataset
 from regcli.data.images import folders
-from regcli.errors import UserError
+from regcli.data.images.listing import Listing
 from regcli.starter.recipe import Line
 
 SIDED = r"left|right|east|west|clock|mirror|flip|turn|arrow|sign|stop|yield|text|letter|digit|zero|one$|two|three|logo"
@@ -16,19 +17,23 @@ IMAGE_BUDGET = 1.8e9  # pixels shown to the narrowest network in training: about
 
 
 def inspect_folder(path: Path, target: str | None, notes: list[str]) -> dict[str, Any]:
-    if target:
-        raise UserError("--target names a column, and this is a folder: its subfolders are the classes.")
-    files = list(folders.walk(folders.split_folders(path).get("train", path)))
-    size = folders.own_size(files, 96 if len(files) <= 5000 else folders.LARGEST_DEFAULT_SIZE)
-    # Every image counts, so where the folder has no splits of its own a tenth is enough for each.
-    shares = {
-        split: 0.1 for split in ("val", "test") if len(files) >= 1000 and split not in folders.split_folders(path)
-    }
-    return {"source": "folder", "image_size": size} | shares | _grouping([file.name for file in files], notes)
+    """Return the data settings for a folder of images. Its layout is described when the data set is loaded."""
+    listings = folders.list_splits(Data(source="folder", path=str(path), target=(target,) if target else None), [])
+    train = listings["train"]
+    settings: dict[str, Any] = {"source": "folder"}
+    if train.targets:
+        settings["target"] = train.targets[0]
+    settings["image_size"] = folders.typical_size(
+        train.files, 96 if len(train.files) <= 5000 else folders.LARGEST_DEFAULT_SIZE
+    )
+    # Every image counts, so a tenth is enough for each split that the folder does not have.
+    if len(train.files) >= 1000 and "val" not in listings:
+        settings |= {split: 0.1 for split in ("val", "test") if split not in listings}
+    return settings | _guess_group(listings, notes)
 
 
 def mirrors_safely(dataset: Dataset) -> bool:
-    """Whether these are ordinary photos, which may face either way, and not digits, text or signs.
+    """Return whether these are ordinary photos, which may face either way, and not digits, text or signs.
 
     They must be large and in colour, their classes must be words that name no direction, and no class may have a side:
     its mean image must not tell its examples from their mirror images.
@@ -50,14 +55,23 @@ def mirrors_safely(dataset: Dataset) -> bool:
     return True
 
 
-def _grouping(names: list[str], notes: list[str]) -> dict[str, Any]:
-    """Names such as `0012_0003.png`, where the first part recurs, are frames or scans of one thing."""
+def _guess_group(listings: dict[str, Listing], notes: list[str]) -> dict[str, Any]:
+    """Return `data.group` for names such as `0012_0003.png`, whose first part recurs: frames or scans of one thing."""
     pattern = r"^(.*\d)[_-]\d+\.\w+$"
-    matches = [re.match(pattern, name) for name in names]
-    if not names or not all(matches) or not 10 <= len({match[1] for match in matches if match}) <= len(names) / 2:
+    objects = {}
+    for split, found in listings.items():
+        matches = [re.match(pattern, file.name) for file in found.files]
+        if not all(matches):
+            return {}
+        objects[split] = {match[1] for match in matches if match}
+    files, trained = listings["train"].files, objects.pop("train")
+    # Where the user's own splits reuse all numbers, the numbers start again in each and do not identify an object.
+    reused = trained & set().union(*objects.values())
+    if not 10 <= len(trained) <= len(files) / 2 or len(reused) == len(trained):
         return {}
     notes.append(
-        f'File names such as "{names[0]}" look like frames of one object, so data.group keeps each object in one split.'
+        f'File names such as "{files[0].name}" look like frames of one object, '
+        "so data.group keeps each object in one split."
     )
     return {"group": pattern}
 

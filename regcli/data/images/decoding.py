@@ -1,90 +1,172 @@
-"""One image file to the pixels that a viewer shows."""
+"""Decoding image files to the pixels that a viewer shows."""
 
-import os
 import warnings
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image, ImageFile, ImageOps, UnidentifiedImageError
 
-# By content, not by name. Formats for which Pillow would start another program, such as EPS, are not among them.
-FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF", "JPEG2000")
+from regcli.data.images import deep_pixels
+from regcli.resources import cores
+
+# Files are recognized by their content. Formats for which Pillow would start another program, such as EPS, are absent.
+FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF", "JPEG2000", "HEIF")
 SUFFIXES = frozenset(
     ".jpg .jpeg .jpe .jfif .png .bmp .gif .tif .tiff .webp .ppm .pgm .pbm .pnm .avif .jp2 .heic .heif".split()  # noqa: SIM905
 )
+HEIC_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
 BACKGROUND = "white"  # behind transparent pixels
+SMALL_FILE = 8000  # bytes; smaller files are decoded mostly in Python, where threads only delay each other
+FILES_PER_TASK = 16
 
-warnings.filterwarnings("ignore", module=r"PIL\.")  # odd metadata; a file that cannot be read is reported by name
+warnings.filterwarnings("ignore", module=r"PIL\.")  # Odd metadata is harmless, and unreadable files are reported.
 
 
-def open_image(file: Path) -> Image.Image:
+class Decoded(NamedTuple):
+    pixels: np.ndarray  # (height, width, 1 or 3); zeros if the file cannot be read
+    problem: str | None = None  # why the file cannot be read
+    deep: bool = False  # whether the file has more than 8 bits for each value
+    transparent: bool = False
+    signature: np.ndarray | None = None
+
+
+@dataclass(frozen=True)
+class Decoding:
+    """How to decode the files of one data set."""
+
+    height: int
+    width: int
+    deep: bool = False  # whether to keep the files' own values as float32, instead of bytes from 0 to 255
+    sign: Callable[[Image.Image], np.ndarray] | None = None  # summarizes each image before it is resized
+
+    def decode(self, file: Path) -> Decoded:
+        try:
+            with open_image(file) as stored:
+                deep = deep_pixels.is_deep(stored)
+                if deep and self.deep:
+                    return self._decode_deep(stored, file)
+                side = max(self.height, self.width)
+                stored.draft(None, (side, side))  # JPEG decodes far faster at 1/2, 1/4 or 1/8 of its size.
+                image = to_displayed(stored)
+                if transparent := image.mode == "RGBA":
+                    transparent = image.getchannel("A").getextrema() != (255, 255)
+                    image = Image.alpha_composite(Image.new("RGBA", image.size, BACKGROUND), image).convert("RGB")
+                pixels = resize(image, self.height, self.width)
+                signature = self.sign(image) if self.sign else None
+                return Decoded(pixels.astype(np.float32) if self.deep else pixels, None, deep, transparent, signature)
+        except Exception as error:  # Pillow's decoders raise many kinds.
+            blank = np.zeros((self.height, self.width, 1), np.float32 if self.deep else np.uint8)
+            return Decoded(blank, _describe_failure(file, error))
+
+    def _decode_deep(self, stored: ImageFile.ImageFile, file: Path) -> Decoded:
+        channels = [Image.fromarray(values) for values in deep_pixels.read_channels(stored, lambda: open_image(file))]
+        pixels = np.concatenate([resize(channel, self.height, self.width) for channel in channels], 2)
+        return Decoded(pixels, deep=True, signature=self.sign(channels[len(channels) // 2]) if self.sign else None)
+
+    def decode_all(self, files: Sequence[Path]) -> Iterator[Decoded]:
+        """Decode the files in order, on all cores where that is faster, and never far ahead of the consumer."""
+        threads = min(cores(), 16)
+        if threads == 1 or _mean_file_size(files) < SMALL_FILE:
+            yield from map(self.decode, files)
+            return
+        with ThreadPoolExecutor(threads) as pool:
+            ahead: deque[Future[list[Decoded]]] = deque()
+            for start in range(0, len(files), FILES_PER_TASK):
+                ahead.append(pool.submit(list, map(self.decode, files[start : start + FILES_PER_TASK])))
+                if len(ahead) > 2 * threads:
+                    yield from ahead.popleft().result()
+            for future in ahead:
+                yield from future.result()
+
+
+@cache
+def available_formats() -> tuple[str, ...]:
+    """Return the formats that can be read here. HEIF is among them only if its optional decoder is installed."""
     Image.init()
-    return Image.open(file, formats=[name for name in FORMATS if name in Image.OPEN])
+    with suppress(ImportError):
+        from pillow_heif import register_heif_opener
+
+        register_heif_opener()
+    return tuple(name for name in FORMATS if name in Image.OPEN)
 
 
-def as_shown(image: Image.Image) -> Image.Image:
-    """Upright and in 8 bits: RGBA if it has transparency, else RGB."""
-    # Pillow gives the transparent colour of some PNG files in the file's own bit depth, not in that of the pixels.
-    stored_as = str(image.tile[0][3]) if image.format == "PNG" and image.tile else ""  # type: ignore[attr-defined]
-    if (hidden := image.info.get("transparency")) is not None:
-        if stored_as == "RGB;16B":
+def open_image(file: Path) -> ImageFile.ImageFile:
+    return Image.open(file, formats=available_formats())
+
+
+def to_displayed(image: ImageFile.ImageFile) -> Image.Image:
+    """Return the image upright and in 8 bits: as RGBA if it has transparency, and otherwise as L or RGB."""
+    if (hidden := image.info.get("transparency")) is not None and image.format == "PNG":
+        # Pillow gives the transparent colour of some PNG files in the file's own bit depth, not in that of the pixels.
+        raw_mode = deep_pixels.raw_mode(image)
+        if raw_mode == "RGB;16B":
             image.info["transparency"] = tuple(value >> 8 for value in hidden)
-        elif stored_as in ("L;2", "L;4") and hidden < (levels := 2 ** int(stored_as[2])):
+        elif raw_mode in ("L;2", "L;4") and hidden < (levels := 2 ** int(raw_mode[2])):
             image.info["transparency"] = hidden * 255 // (levels - 1)
     image.load()
     ImageOps.exif_transpose(image, in_place=True)
-    if image.mode.startswith("I") or image.mode == "F":  # `convert` would clip these to white
+    shown: Image.Image = image
+    if image.mode.startswith("I") or image.mode == "F":  # `convert` would clip these to white.
         values = np.asarray(image)
         white = (1 if values.max() <= 1 else 255) if image.mode == "F" else 65535
-        image = Image.fromarray((np.nan_to_num(values) * (255 / white)).round().clip(0, 255).astype(np.uint8))
+        shown = Image.fromarray((np.nan_to_num(values) * (255 / white)).round().clip(0, 255).astype(np.uint8))
         if hidden is not None:
-            image.putalpha(Image.fromarray((values != hidden).astype(np.uint8) * 255))
-    mode = "RGBA" if image.has_transparency_data else "RGB"
-    return image if image.mode == mode else image.convert(mode)
+            shown.putalpha(Image.fromarray((values != hidden).astype(np.uint8) * 255))
+    if shown.has_transparency_data:
+        return shown.convert("RGBA")
+    return shown if shown.mode in ("L", "RGB") else shown.convert("RGB")
 
 
-def decode(file: Path, height: int, width: int) -> np.ndarray | str:
-    """(height, width, 3) bytes, or the reason why there are none."""
-    try:
-        with open_image(file) as stored:
-            side = max(height, width)
-            stored.draft(None, (side, side))  # JPEG decodes far faster at 1/2, 1/4 or 1/8 of its size
-            image = as_shown(stored)
-            if image.mode == "RGBA":
-                image = Image.alpha_composite(Image.new("RGBA", image.size, BACKGROUND), image).convert("RGB")
-            return np.asarray(resized(image, height, width))
-    except UnidentifiedImageError:
-        return "an empty file" if file.stat().st_size == 0 else "not an image in a known format"
-    except Exception as error:  # Pillow's decoders raise many kinds
-        return (error.strerror if isinstance(error, OSError) else None) or str(error) or type(error).__name__
-
-
-def resized(image: Image.Image, height: int, width: int) -> Image.Image:
-    return image.resize((width, height), Image.Resampling.BILINEAR)
-
-
-def decode_all(files: Sequence[Path], height: int, width: int) -> Iterator[np.ndarray | str]:
-    """In order, on every core (Pillow frees the interpreter as it decodes), and never far ahead of the consumer."""
-    threads, step = min(os.cpu_count() or 1, 16), 16
-    with ThreadPoolExecutor(threads) as pool:
-        ahead: deque[Future[list[np.ndarray | str]]] = deque()
-        for start in range(0, len(files), step):
-            ahead.append(
-                pool.submit(lambda some: [decode(f, height, width) for f in some], files[start : start + step])
-            )
-            if len(ahead) > 2 * threads:
-                yield from ahead.popleft().result()
-        for future in ahead:
-            yield from future.result()
+def resize(image: Image.Image, height: int, width: int) -> np.ndarray:
+    """Return the pixels of the whole image as (height, width, channels)."""
+    if image.size != (width, height):
+        image = image.resize((width, height), Image.Resampling.BILINEAR)
+    dtype = np.float32 if image.mode == "F" else np.uint8
+    return np.frombuffer(image.tobytes(), dtype).reshape(height, width, -1)
 
 
 def with_channels(pixels: np.ndarray, channels: int) -> np.ndarray:
-    """Grey to colour or colour to grey, so that held-out images match the training images."""
+    """Convert images, or one image, between grey and colour so that they match the training images."""
     if pixels.shape[-1] == channels:
         return pixels
     if channels == 3:
         return np.broadcast_to(pixels, (*pixels.shape[:-1], 3))
-    return np.stack([np.asarray(Image.fromarray(one).convert("L")) for one in pixels])[..., None]
+    if pixels.ndim == 4:
+        return np.stack([with_channels(image, 1) for image in pixels])
+    if pixels.dtype == np.uint8:
+        return np.asarray(Image.fromarray(pixels).convert("L"))[..., None]
+    return (pixels @ np.array([[0.299], [0.587], [0.114]])).astype(np.float32)
+
+
+def sample_headers(files: Sequence[Path]) -> list[tuple[int, bool]]:
+    """Return the longer side of a few evenly spaced images, and whether each has more than 8 bits."""
+    headers = []
+    for file in _sample(files):
+        with suppress(Exception), open_image(file) as image:  # Unreadable files are reported when they are decoded.
+            headers.append((max(image.size), deep_pixels.is_deep(image)))
+    return headers
+
+
+def _sample(files: Sequence[Path]) -> Sequence[Path]:
+    return files[:: max(1, len(files) // 32)]
+
+
+def _mean_file_size(files: Sequence[Path]) -> float:
+    return float(np.mean([file.stat().st_size for file in _sample(files) if file.is_file()] or [0]))
+
+
+def _describe_failure(file: Path, error: Exception) -> str:
+    if not isinstance(error, UnidentifiedImageError):
+        return (error.strerror if isinstance(error, OSError) else None) or str(error) or type(error).__name__
+    with file.open("rb") as stream:
+        start = stream.read(12)
+    if start[4:8] == b"ftyp" and start[8:] in HEIC_BRANDS and "HEIF" not in available_formats():
+        return "a HEIC image; to read it, run: pip install pillow-heif"
+    return "not an image in a known format" if start else "an empty file"

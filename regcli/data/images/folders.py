@@ -1,200 +1,175 @@
-"""`source: folder`: one folder a class, or a table of file names and targets."""
+"""`source: folder`: image files with their labels, decoded through the cache."""
 
 import os
-import re
-import unicodedata
 from collections.abc import Iterator
-from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from regcli.config.data import Data
 from regcli.data.examples import Examples, Source
-from regcli.data.images import decoding
-from regcli.data.images.cache import cached, stamps
+from regcli.data.images import copies, decoding, near_duplicates
+from regcli.data.images.cache import CachedImages, Metadata, cache_folder, cache_images, stamp_files
+from regcli.data.images.layouts import find_splits, find_training_table, list_images, list_split
+from regcli.data.images.listing import Listing, NoLabels
 from regcli.errors import SettingError, UserError, counted, listing
 from regcli.seeds import digest
 from regcli.store.records import Skipped
 
-SPLIT_FOLDERS = {
-    **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("val", "valid", "validation"), "val"),
-    **dict.fromkeys(("test", "testing"), "test"),
-}
-CLUTTER = ("__macosx", "__pycache__", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin", "icon\r")
-# Labels and notes that often lie among images. Any other file is tried as an image, whatever its name.
-SIDECARS = (".txt", ".csv", ".tsv", ".json", ".xml", ".md", ".yaml", ".yml", ".xmp", ".aae")
+__all__ = ["decode_listings", "list_images", "list_splits", "read_folder", "typical_size"]
+
 LARGEST_DEFAULT_SIZE = 64
 MOST_UNREADABLE = 0.05
-
-
-@dataclass(frozen=True)
-class Listing:
-    """Labelled files, not yet decoded."""
-
-    root: Path
-    files: list[Path]
-    y: np.ndarray
-    groups: np.ndarray | None = None
-
-    @property
-    def names(self) -> list[str]:
-        prefix = f"{self.root}{os.sep}"
-        return [str(file).removeprefix(prefix).replace(os.sep, "/") for file in self.files]
+DEEP_SHARE = 0.05  # Above this share of images with over 8 bits, a set keeps the values of its files.
 
 
 def read_folder(data: Data) -> Source:
-    source = Source({}, targets=list(data.target or ()))
-    root = Path(str(data.path))
-    places = (split_folders(root) if root.is_dir() else {}) or {"train": root}
-    for split in ("val", "test"):
-        if isinstance(given := getattr(data, split), str):
-            # A folder that the user names as the test set must not also serve as the source's own validation set.
-            places = {k: v for k, v in places.items() if k == "train" or v.resolve() != Path(given).resolve()}
-    for split in ("val", "test"):
-        given = getattr(data, split)
-        if isinstance(given, str):
-            places[split] = Path(given)
-        elif split in places and (given is not None or (split == "val" and data.folds)):
-            source.notes.append(
-                f"{places.pop(split)} is not used, because data.{split if given is not None else 'folds'} is set."
-            )
-        elif split in places and not _folders(places[split]):
-            source.notes.append(f"{places.pop(split)} is not used, because it has no class folders.")
-
-    listings: dict[str, Listing] = {}
-    for split, place in places.items():
-        task = None if split == "train" else "regression" if listings["train"].y.ndim == 2 else "classification"
-        listings[split] = list_images(place, data.model_copy(update={"task": task or data.task}), source, places)
-    side = data.image_size or own_size(listings["train"].files, LARGEST_DEFAULT_SIZE)
-    for split, found in listings.items():
-        source.parts[split] = decoded(found, side, side, source.skipped)
-
-    require_readable(source)
+    notes: list[str] = []
+    listings = list_splits(data, notes)
+    source = Source({}, targets=list(listings["train"].targets), notes=notes)
+    side = data.image_size or typical_size(listings["train"].files, LARGEST_DEFAULT_SIZE)
+    is_deep = [deep for _, deep in decoding.sample_headers(listings["train"].files)]
+    how = decoding.Decoding(side, side, sum(is_deep) > DEEP_SHARE * len(is_deep), near_duplicates.compute_signature)
+    copies.join_copies(source, listings, decode_listings(listings, how, source))
     return source
 
 
-def require_readable(source: Source) -> None:
-    total = sum(len(part.y) for part in source.parts.values())
+def list_splits(data: Data, notes: list[str]) -> dict[str, Listing]:
+    """Return the labelled files of the training data, and of the held-out data that the folder or the config gives."""
+    given = {split: Path(path) for split in ("val", "test") if isinstance(path := getattr(data, split), str)}
+    # A folder that the user names as the test set must not also serve as the source's own validation set.
+    taken = {path.resolve() for path in given.values()}
+    own = find_splits(Path(str(data.path)), notes)
+    if data.images and Path(str(data.path)).is_dir():
+        own["train"] = find_training_table(Path(str(data.path)))
+        data = data.model_copy(update={"path": str(own["train"])})
+    train = list_split(own.pop("train"), data, notes)
+    if data.target and not train.targets:
+        raise SettingError("data.target", f"it names a column, but no table in {data.path} lists its images.")
+    if train.y.ndim == 1 and len(np.unique(train.y)) < 2:
+        raise UserError(
+            f'{data.path} holds only the class "{train.y[0]}". Give the folder that holds a folder for each class, '
+            "or a table of file names and labels."
+        )
+    classes = set(train.y.tolist()) if train.y.ndim == 1 else set()
+    task = "classification" if classes else "regression"
+    like_train = data.model_copy(update={"task": task, "target": train.targets or None})
+
+    listings = {"train": train}
+    if train.splits is not None:
+        listings = {
+            split: train.select(train.splits == split)
+            for split in ("train", "val", "test")
+            if split in train.splits and (split == "train" or not _overriding_setting(data, split))
+        }
+        if set(train.splits) != {"train"}:
+            notes.append("A column of the label table gives the splits; data.val and data.test override it.")
+    for split in ("val", "test"):
+        place = own.get(split)
+        if split in given:
+            listings[split] = list_split(given[split], like_train, notes, classes)
+        elif place is None or place.resolve() in taken:
+            continue
+        elif setting := _overriding_setting(data, split):
+            notes.append(f"{place} is not used, because {setting} is set.")
+        elif found := _list_if_labelled(place, like_train, notes, classes):
+            listings[split] = found
+        else:
+            notes.append(
+                f"{place} has no labels, so it is left for `regcli predict`; data.{split} can name other data."
+            )
+    return listings
+
+
+def _overriding_setting(data: Data, split: str) -> str | None:
+    if getattr(data, split) is not None:
+        return f"data.{split}"
+    return "data.folds" if split == "val" and data.folds else None
+
+
+def _list_if_labelled(place: Path, data: Data, notes: list[str], classes: set[str]) -> Listing | None:
+    """Return a held-out split, or None if it has no labels. One folder such as test/unknown is not a label."""
+    said: list[str] = []
+    try:
+        found = list_split(place, data, said, classes)
+    except NoLabels:
+        return None
+    labels = set(found.y.tolist()) if classes else set()
+    has_class_folders = len({file.parent for file in found.files}) > 1
+    if classes and classes.isdisjoint(labels) and (len(labels) == 1 or not (has_class_folders or found.targets)):
+        return None
+    notes += said
+    return found
+
+
+def typical_size(files: list[Path], largest: int) -> int:
+    """Return the median of the images' longer sides, up to `largest`."""
+    return int(np.clip(np.median([side for side, _ in decoding.sample_headers(files)] or [0]), 4, largest))
+
+
+def decode_listings(listings: dict[str, Listing], how: decoding.Decoding, source: Source) -> dict[str, CachedImages]:
+    """Add each split's examples to `source`, with notes and unreadable files, and return the cache entries."""
+    entries = {}
+    for split, found in listings.items():
+        source.parts[split], entries[split] = decode_listing(found, how, source.skipped)
+    total = sum(len(found.files) for found in listings.values())
     if total and len(source.skipped) > MOST_UNREADABLE * total:
         named = listing(f"{item.input} ({item.reason})" for item in source.skipped)
         raise UserError(
-            f"{len(source.skipped):,} of {total:,} files cannot be read, which is over 5%: {named}. "
-            "Mend or remove them."
+            f"{len(source.skipped):,} of {total:,} files cannot be read, which is over 5%: {named}. Fix or remove them."
         )
+    if transparent := sum(entry.metadata["transparent"] for entry in entries.values()):
+        source.notes.append(f"The transparent pixels of {counted(transparent, 'image')} are shown on white.")
+    if deep := sum(int(entry.metadata["deep"].sum()) for entry in entries.values()):
+        scaled = (
+            "scaled by the range of the training images" if how.deep else "reduced to 8 bits, like the other images"
+        )
+        source.notes.append(f"The values of {counted(deep, 'image')} with over 8 bits are {scaled}.")
+    if any(entry.temporary for entry in entries.values()):
+        source.notes.append(
+            f"The cache in {cache_folder()} cannot be written, so each command decodes the images again. "
+            "Set REGCLI_CACHE to another folder."
+        )
+    return entries
 
 
-def split_folders(root: Path) -> dict[str, Path]:
-    """train/, val/ and test/ under any of their names; nothing if `root` holds the classes themselves."""
-    found: dict[str, Path] = {}
-    for folder in _folders(root):
-        if split := SPLIT_FOLDERS.get(folder.name.lower()):
-            if split in found:
-                raise UserError(f"{found[split]} and {folder} both look like the {split} split. Rename one.")
-            found[split] = folder
-    # Trains are also a thing to photograph: train/ is a split only if it holds class folders.
-    return (
-        dict(sorted(found.items(), key=lambda item: item[0] != "train"))
-        if "train" in found and _folders(found["train"])
-        else {}
+def decode_listing(found: Listing, how: decoding.Decoding, skipped: list[Skipped]) -> tuple[Examples, CachedImages]:
+    stamps = stamp_files(found.files)
+    slot = (str(found.root.resolve()), found.names[0], how.height, how.width, how.deep, bool(how.sign))
+    # Installing the HEIC decoder changes which files can be read.
+    stamp = (found.names, [stamp[1:] for stamp in stamps], decoding.available_formats())
+    entry = cache_images(slot, stamp, lambda metadata: _decode_files(found.files, how, metadata))
+    usable = np.ones(len(stamps), bool)
+    for row, reason in entry.metadata["unreadable"]:
+        usable[row] = False
+        skipped.append(Skipped(input=os.fsencode(found.files[row]).decode(errors="replace"), reason=reason))
+    examples = Examples(
+        entry.pixels,
+        found.y,
+        identity=digest(found.names, [stamp[1] for stamp in stamps], found.y),
+        content=digest(entry.hashes, found.y, usable, found.groups),
+        duplicates=entry.hashes,
+        groups=found.groups,
+        usable=usable,
+        fingerprints=entry.fingerprints,
     )
+    return replace(examples, eight_bit=usable & ~entry.metadata["deep"]) if how.deep else examples, entry
 
 
-def list_images(place: Path, data: Data, source: Source, splits: dict[str, Path] | None = None) -> Listing:
-    if not place.exists():
-        raise UserError(f"{place} does not exist. Paths in a config are relative to that file.")
-    if place.is_file():
-        from regcli.data.images.label_table import read_image_list
-
-        return Listing(place.parent, *read_image_list(place, data, source.notes))
-    if data.task == "regression":
-        raise SettingError(
-            "data.task",
-            "class folders give classes. For regression, point data.path at a table of file names and targets.",
-        )
-    others = {other.resolve() for other in (splits or {}).values()}
-    by_class = {folder.name: list(walk(folder)) for folder in _folders(place) if folder.resolve() not in others}
-    if empty := [name for name, files in by_class.items() if not files]:
-        source.notes.append(f"Folders with no images are not classes: {listing(empty)}.")
-    if not any(by_class.values()):
-        raise UserError(
-            f"{place} has no class folders with images. Put them in one folder a class, such as cats/ and dogs/."
-        )
-    if loose := sum(
-        entry.is_file() and Path(entry.name).suffix.lower() in decoding.SUFFIXES for entry in _entries(place)
-    ):
-        source.notes.append(f"Left out {counted(loose, 'image')} that {place} holds outside any class folder.")
-    files = [file for some in by_class.values() for file in some]
-    labels = np.repeat(
-        [unicodedata.normalize("NFC", name) for name in by_class], [len(some) for some in by_class.values()]
-    )
-    found = Listing(place, files, labels)
-    return Listing(place, files, labels, _groups(found.names, data.group) if data.group and not data.target else None)
-
-
-def walk(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
-    """Every file below `folder` that may be an image, in a fixed order."""
-    if (real := folder.resolve()) in above:  # a link that loops
-        return
-    for entry in _entries(folder):
-        if entry.is_dir():
-            yield from walk(Path(entry.path), (*above, real))
-        elif not entry.name.lower().endswith(SIDECARS) and (entry.is_file() or entry.is_symlink()):
-            yield Path(entry.path)
-
-
-def decoded(found: Listing, height: int, width: int, skipped: list[Skipped]) -> Examples:
-    def decode(facts: dict[str, Any]) -> Iterator[np.ndarray]:
-        facts["unreadable"] = []
-        for number, image in enumerate(decoding.decode_all(found.files, height, width)):
-            if isinstance(image, str):
-                facts["unreadable"].append((number, image))
-                image = np.zeros((height, width, 3), np.uint8)
-            yield image
-
-    files = stamps(found.files)
-    stored = cached((str(found.root), str(found.files[0]), height, width), files, decode)
-    usable = np.ones(len(files), bool)
-    for number, reason in stored.facts["unreadable"]:
-        usable[number] = False
-        skipped.append(Skipped(input=os.fsencode(found.files[number]).decode(errors="replace"), reason=reason))
-    identity = digest(found.names, [stamp[1] for stamp in files], found.y)
-    content = digest(stored.hashes, found.y, usable, found.groups)
-    return Examples(stored.pixels, found.y, identity, content, stored.hashes, found.groups, usable=usable)
-
-
-def own_size(files: list[Path], largest: int) -> int:
-    sides = []
-    for file in files[:: max(1, len(files) // 32)]:
-        with suppress(Exception), decoding.open_image(file) as image:  # unreadable files are reported when decoded
-            sides.append(max(image.size))
-    return int(np.clip(np.median(sides or [0]), 4, largest))
-
-
-def _groups(names: list[str], pattern: str) -> np.ndarray:
-    """What the pattern captures of each file's name, or of `class/name` if the pattern has a slash."""
-    groups = []
-    for name in names:
-        match = re.search(pattern, name if "/" in pattern else name.rpartition("/")[2])
-        if not match:
-            raise SettingError(
-                "data.group", rf'the pattern does not match "{name}". It is a regular expression, such as ^(\d+)_'
-            )
-        groups.append(str(match.groups() or match[0]))
-    return np.array(groups)
-
-
-def _folders(folder: Path) -> list[Path]:
-    return [Path(entry.path) for entry in _entries(folder) if entry.is_dir()]
-
-
-def _entries(folder: Path) -> list[os.DirEntry[str]]:
-    try:
-        with os.scandir(folder) as entries:
-            kept = [entry for entry in entries if not entry.name.startswith(".") and entry.name.lower() not in CLUTTER]
-    except OSError as error:
-        raise UserError(f"Cannot list {folder}: {error.strerror}.") from None
-    return sorted(kept, key=lambda entry: entry.name)
+def _decode_files(files: list[Path], how: decoding.Decoding, metadata: Metadata) -> Iterator[np.ndarray]:
+    unreadable, deep, transparent = [], np.zeros(len(files), bool), 0
+    packed, pending = [], []
+    for row, image in enumerate(how.decode_all(files)):
+        if image.problem:
+            unreadable.append((row, image.problem))
+        deep[row] = image.deep
+        transparent += image.transparent
+        pending.append(image.signature)
+        if how.sign and (len(pending) == near_duplicates.BLOCK or row == len(files) - 1):
+            packed.append(near_duplicates.pack_signatures(pending))
+            pending = []
+        yield image.pixels
+    metadata.update(unreadable=unreadable, deep=deep, transparent=transparent)
+    if packed:
+        metadata["signatures"] = np.concatenate(packed)

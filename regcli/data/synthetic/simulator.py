@@ -1,107 +1,40 @@
-"""Tobin's task in MuJoCo: where is the object on the table?
+"""Rendering a MuJoCo scene for the task of Tobin et al.: finding an object on a table.
 
-The scene is any MJCF with a named body and camera. Textures, lamps and distractors are added to it here.
+The scene is any MJCF file with a named body and camera.
 """
-
-import ctypes.util
-import os
-import sys
-from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from regcli.data.synthetic.patterns import degraded, textures
-from regcli.data.synthetic.world import Look, Scene
-from regcli.errors import SettingError, UserError, suggest
+from regcli.data.synthetic.mjcf import (
+    DISTRACTORS,
+    GL_FIX,
+    LAMPS,
+    TEXTURE_SIDE,
+    TEXTURES,
+    Mjcf,
+    compile_scene,
+    import_mujoco,
+)
+from regcli.data.synthetic.patterns import degrade, make_textures
+from regcli.data.synthetic.renderer import Look
+from regcli.errors import SettingError, UserError
 from regcli.regularizers import imaging
 from regcli.seeds import RandomStreams
 
-TEXTURES, TEXTURE_SIDE, DISTRACTORS, LAMPS = 24, 32, 6, 2
-GL_FIX = "Install it with: sudo apt-get install libosmesa6 (and set MUJOCO_GL=osmesa, if it is set otherwise)"
-
-
-def imported_mujoco() -> Any:
-    if sys.platform == "linux" and not os.environ.get("DISPLAY"):
-        os.environ.setdefault("MUJOCO_GL", "osmesa")
-    os.environ.setdefault("LP_NUM_THREADS", "0")  # threads only slow the software renderer on images this small
-    if os.environ.get("MUJOCO_GL") == "osmesa" and not ctypes.util.find_library("OSMesa"):
-        raise UserError(f"MuJoCo needs a GL library to render. {GL_FIX}")
-    try:
-        import mujoco
-    except ModuleNotFoundError:
-        raise UserError('source: mujoco needs the sim extra. In regcli\'s folder, run: pip install ".[sim]"') from None
-    except Exception as error:
-        raise UserError(f"MuJoCo cannot load its GL library ({error}). {GL_FIX}") from None
-    return mujoco
-
-
-def compiled(scene: Scene, extended: bool = True) -> Any:
-    mujoco = imported_mujoco()
-    try:
-        spec = (
-            mujoco.MjSpec.from_file(scene.file) if Path(scene.file).exists() else mujoco.MjSpec.from_string(scene.text)
-        )
-        for key, name, known in (("body", scene.body, spec.bodies), ("camera", scene.camera, spec.cameras)):
-            if name not in (names := [item.name for item in known]):
-                raise SettingError(f"data.{key}", f'{scene.file} has no {key} "{name}". {suggest(name, names)}')
-        if spec.body(scene.body).parent.name != "world":
-            raise SettingError(
-                "data.body", f'"{scene.body}" must be a direct child of worldbody, so that it can be moved alone.'
-            )
-        if extended:
-            _extend(spec, mujoco, scene.side)
-        return spec.compile()
-    except ValueError as error:
-        raise SettingError(
-            "data.path", f"MuJoCo cannot load {scene.file}: {' '.join(str(error).split())[:300]}"
-        ) from None
-
-
-def _extend(spec: Any, mujoco: Any, side: int) -> None:
-    """Ours come last among the model's textures, materials and bodies."""
-    quality = spec.visual.quality
-    quality.numslices, quality.numstacks, quality.numquads, quality.offsamples, quality.shadowsize = 12, 8, 1, 0, 0
-    spec.visual.global_.offwidth = spec.visual.global_.offheight = side
-    for number in range(2 * TEXTURES):  # planes take flat textures, and solids cubes
-        kind = mujoco.mjtTexture.mjTEXTURE_CUBE if number < TEXTURES else mujoco.mjtTexture.mjTEXTURE_2D
-        spec.add_texture(
-            name=f"regcli{number}",
-            type=kind,
-            builtin=mujoco.mjtBuiltin.mjBUILTIN_FLAT,
-            width=TEXTURE_SIDE,
-            height=TEXTURE_SIDE,
-        )
-        spec.add_material(name=f"regcli{number}", specular=0.2).textures[mujoco.mjtTextureRole.mjTEXROLE_RGB] = (
-            f"regcli{number}"
-        )
-    props = spec.worldbody.add_body(name="regcli")
-    for _ in range(DISTRACTORS):
-        props.add_geom(
-            type=mujoco.mjtGeom.mjGEOM_BOX,
-            size=[0.01] * 3,
-            pos=[0, 0, 1],
-            quat=[0, 1, 0, 0],
-            contype=0,
-            conaffinity=0,
-            group=0,
-        )
-    for _ in range(LAMPS):
-        props.add_light(diffuse=[0, 0, 0], specular=[0, 0, 0], castshadow=False)
-
 
 class SceneRenderer:
-    """Draws every image's world at once, then sets each in turn. Nothing is simulated, so only poses are updated."""
+    """Samples the scenes of a batch at once and renders them in turn. Nothing is simulated; only poses change."""
 
-    def __init__(self, scene: Scene, look: Look) -> None:
+    def __init__(self, scene: Mjcf, side: int, grey: bool, look: Look) -> None:
+        self.side, self.grey = side, grey
         self.scene, self.factors, self.held_out = scene, look.factors, look.held_out
-        self.mujoco, self.model = imported_mujoco(), compiled(scene)
+        self.mujoco, self.model = import_mujoco(), compile_scene(scene, side)
         self.data = self.mujoco.MjData(self.model)
         self.mujoco.mj_forward(self.model, self.data)
         try:
-            self.renderer = self.mujoco.Renderer(self.model, scene.side, scene.side, max_geom=self.model.ngeom + 100)
+            self.renderer = self.mujoco.Renderer(self.model, side, side, max_geom=self.model.ngeom + 100)
         except Exception as error:
             raise UserError(f"MuJoCo cannot render here ({error}). {GL_FIX}") from None
         model, data = self.model, self.data
@@ -130,11 +63,11 @@ class SceneRenderer:
         self._move_target(worlds, places, streams.host("position"))
         self._add_distractors(worlds, places, streams.host("distractors"))
         self._move_camera(worlds, streams.host("camera"))
-        self._light(worlds, streams.host("lighting"))
+        self._place_lights(worlds, streams.host("lighting"))
         if self.factors.textures:
             self._paint(worlds, streams)
 
-        pixels = np.empty((count, self.scene.side, self.scene.side, 3), np.uint8)
+        pixels = np.empty((count, self.side, self.side, 3), np.uint8)
         live = [(getattr(self.data if "_x" in name else self.model, name), values) for name, values in worlds.items()]
         for number in range(count):
             for array, values in live:
@@ -142,14 +75,16 @@ class SceneRenderer:
             self.renderer.update_scene(self.data, self.camera)
             self.renderer.render(out=pixels[number])
         x = torch.from_numpy(pixels).to(streams.device).permute(0, 3, 1, 2).contiguous() / 255
-        x = imaging.grey(x) if self.scene.grey else x
-        return (degraded(x, self.factors.noise, streams, 0.012) if self.factors.noise else x), 100 * places
+        x = imaging.grey(x) if self.grey else x
+        if self.factors.noise:
+            x = degrade(x, self.factors.noise, streams, 0.012)
+        return x, 100 * places
 
     def close(self) -> None:
         self.renderer.close()
 
     def _move_target(self, worlds: dict[str, np.ndarray], places: np.ndarray, random: np.random.Generator) -> None:
-        turn = _turns(random.uniform(-np.pi, np.pi, (len(places), 1)) * self.factors.position * [0, 0, 1])
+        turn = _rotation_matrices(random.uniform(-np.pi, np.pi, (len(places), 1)) * self.factors.position * [0, 0, 1])
         offsets = worlds["geom_xpos"][:, self.target] - self.home
         worlds["geom_xpos"][:, self.target] = (
             offsets @ turn.mT + np.c_[places, np.full(len(places), self.home[2])][:, None]
@@ -158,8 +93,8 @@ class SceneRenderer:
         worlds["geom_xmat"][:, self.target] = (turn[:, None] @ frames).reshape(len(places), -1, 9)
 
     def _add_distractors(self, worlds: dict[str, np.ndarray], places: np.ndarray, random: np.random.Generator) -> None:
-        """Boxes, cylinders and capsules of about half the target's size, never inside it."""
-        shape, ours, kinds = (len(places), DISTRACTORS), slice(-DISTRACTORS, None), self.mujoco.mjtGeom
+        """Add boxes, cylinders and capsules of about half the target's size, never inside it."""
+        shape, added, kinds = (len(places), DISTRACTORS), slice(-DISTRACTORS, None), self.mujoco.mjtGeom
         reach = self.scene.reach / 100
         spots = self.home[:2] + random.uniform(-reach, reach, (*shape, 2))
         present = random.random(shape) < random.random((len(places), 1)) * self.factors.distractors
@@ -177,12 +112,12 @@ class SceneRenderer:
             ("geom_group", np.where(present, 0, 5)),
         ):  # group 5 is not drawn
             worlds[name] = np.repeat(getattr(self.model, name)[None], len(places), 0)
-            worlds[name][:, ours] = values
-        worlds["geom_xpos"][:, ours] = np.dstack([spots, self.surface + height])
-        worlds["geom_xmat"][:, ours] = _turns(random.uniform(0, np.pi, (np.prod(shape), 1)) * [0, 0, 1]).reshape(
-            *shape, 9
-        )
-        worlds["geom_rgba"][:, ours, :3] = random.random((*shape, 3))
+            worlds[name][:, added] = values
+        worlds["geom_xpos"][:, added] = np.dstack([spots, self.surface + height])
+        worlds["geom_xmat"][:, added] = _rotation_matrices(
+            random.uniform(0, np.pi, (np.prod(shape), 1)) * [0, 0, 1]
+        ).reshape(*shape, 9)
+        worlds["geom_rgba"][:, added, :3] = random.random((*shape, 3))
 
     def _move_camera(self, worlds: dict[str, np.ndarray], random: np.random.Generator) -> None:
         """Orbit the target's home, then look a little aside and zoom.
@@ -193,20 +128,20 @@ class SceneRenderer:
         degrees = random.uniform(-6, 6, (count, 3)) * strength
         if self.held_out:
             degrees[:, 2] = np.sign(degrees[:, 2]) * random.uniform(6.5, 8, count)
-        orbit, aside = _turns(np.radians(degrees)), _turns(np.radians(random.uniform(-1, 1, (count, 3)) * strength))
+        orbit = _rotation_matrices(np.radians(degrees))
+        aside = _rotation_matrices(np.radians(random.uniform(-1, 1, (count, 3)) * strength))
         arm = (worlds["cam_xpos"][:, camera] - self.home) * (1 + random.uniform(-0.03, 0.03, (count, 1)) * strength)
         worlds["cam_xpos"][:, camera] = self.home + (orbit @ arm[..., None])[..., 0]
         worlds["cam_xmat"][:, camera] = (orbit @ worlds["cam_xmat"][:, camera].reshape(-1, 3, 3) @ aside).reshape(-1, 9)
         worlds["cam_fovy"][:, camera] *= 1 + random.uniform(-0.05, 0.05, count) * strength
 
-    def _light(self, worlds: dict[str, np.ndarray], random: np.random.Generator) -> None:
+    def _place_lights(self, worlds: dict[str, np.ndarray], random: np.random.Generator) -> None:
         """Dim the scene's lights and add lamps: 35° to 90° above the horizon in training, 20° to 33° when held out."""
         shape, strength = (len(worlds["light_xdir"]), LAMPS), self.factors.lighting
         worlds["light_diffuse"] *= 1 - strength * random.uniform(0.3, 1, (shape[0], 1, 1))
-        bearing, height = (
-            random.uniform(0, 2 * np.pi, shape),
-            np.radians(random.uniform(*((20, 33) if self.held_out else (35, 90)), shape)),
-        )
+        lowest, highest = (20, 33) if self.held_out else (35, 90)
+        bearing = random.uniform(0, 2 * np.pi, shape)
+        height = np.radians(random.uniform(lowest, highest, shape))
         outward = np.dstack([np.cos(bearing) * np.cos(height), np.sin(bearing) * np.cos(height), np.sin(height)])
         worlds["light_xpos"] = np.repeat(self.data.light_xpos[None], shape[0], 0)
         worlds["light_xpos"][:, -LAMPS:] = self.home + outward * 20 * self.scene.reach / 100
@@ -216,10 +151,10 @@ class SceneRenderer:
         )
 
     def _paint(self, worlds: dict[str, np.ndarray], streams: RandomStreams) -> None:
-        """New textures for these images; each surface of each image takes one of them, tinted."""
+        """Make new textures for this batch, and give each surface of each image one of them with a tint."""
         model, random, shape = self.model, streams.host("surfaces"), worlds["geom_matid"].shape
         made = (
-            textures(streams, 2 * TEXTURES, TEXTURE_SIDE, self.held_out)
+            make_textures(streams, 2 * TEXTURES, TEXTURE_SIDE, self.held_out)
             .mul(255)
             .round()
             .byte()
@@ -241,7 +176,7 @@ class SceneRenderer:
         )
 
 
-def _turns(vectors: np.ndarray) -> np.ndarray:
+def _rotation_matrices(vectors: np.ndarray) -> np.ndarray:
     from scipy.spatial.transform import Rotation
 
     return Rotation.from_rotvec(vectors).as_matrix()

@@ -1,7 +1,7 @@
-"""`source: templates` and `source: mujoco`: a world to render training images from, and fixed data to judge them on.
+"""`source: templates` and `source: mujoco`: a world to render training images from, and fixed held-out data.
 
 Held-out data is real photos where the user gives them, and otherwise renders in the held-out look. Neither depends on
-the regularizer, so every arm of a study is judged on the same images, and none on its own.
+the regularizer, so every config of a study is scored on the same images.
 """
 
 from collections.abc import Iterator
@@ -14,55 +14,58 @@ from PIL import Image, ImageOps
 
 from regcli.config.data import Data
 from regcli.data.dataset import Dataset, Split
-from regcli.data.examples import Examples, Source, natural_order
+from regcli.data.examples import Source, natural_order
 from regcli.data.images import decoding, folders
-from regcli.data.images.cache import cached
+from regcli.data.images.cache import Metadata, cache_images
+from regcli.data.images.files import walk
+from regcli.data.images.layouts import list_split
+from regcli.data.images.listing import Listing
 from regcli.data.scaling import encoded_targets
-from regcli.data.splits import DEFAULT_SHARE, units, without_leaks
-from regcli.data.synthetic.world import HELD_OUT, RENDERING, Drawings, Look, Scene
+from regcli.data.splits import DEFAULT_SHARE, remove_leaks, units
+from regcli.data.synthetic.mjcf import Mjcf, compile_scene
+from regcli.data.synthetic.renderer import HELD_OUT, RENDERING_VERSION, Look
+from regcli.data.synthetic.world import Drawings, Scene
 from regcli.errors import UserError
 from regcli.seeds import RandomStreams, digest, key
 from regcli.store.preprocessing import Preprocessing
 
-EXAMPLES = 10_000  # an epoch, unless data.limit says otherwise
-SHARES_OF = 5000  # a held-out share is of this many renders
+EXAMPLES = 10_000  # in each epoch, unless data.limit says otherwise
+HELD_OUT_RENDERS = 5000  # A held-out share is a share of this many.
 MOST_BACKGROUNDS = 2000
 TABLETOP = Path(__file__).with_name("tabletop.xml")
 
 
 def synthetic_dataset(data: Data) -> Dataset:
     source = Source({})
-    world, preprocessing, world_id = _drawings(data, source) if data.source == "templates" else _scene(data)
+    world, preprocessing, world_id = _read_drawings(data, source) if data.source == "templates" else _read_scene(data)
     preprocessing = preprocessing.model_copy(update={"per_picture": data.normalize == "picture"})
     real = [split for split in ("val", "test") if isinstance(getattr(data, split), str)]
-    for split in real:
-        task = "classification" if preprocessing.classes else "regression"
-        listed = folders.list_images(
-            Path(getattr(data, split)),
-            data.model_copy(update={"task": task, "target": data.target or tuple(preprocessing.targets) or None}),
-            source,
-        )
-        source.parts[split] = folders.decoded(listed, world.side, world.side, source.skipped)
-    folders.require_readable(source)
-    rows = without_leaks(source.parts, source.notes)
+    task = "classification" if preprocessing.classes else "regression"
+    labelling = data.model_copy(update={"task": task, "target": data.target or tuple(preprocessing.targets) or None})
+    listings = {
+        split: list_split(Path(getattr(data, split)), labelling, source.notes, preprocessing.classes) for split in real
+    }
+    folders.decode_listings(listings, decoding.Decoding(world.side, world.side), source)
+    rows = remove_leaks(source.parts, source.notes)
 
-    held_out, identities = {}, []
+    held_out: dict[str, Split] = {}
+    identities = []
     for split in ("val", "test"):
         share = getattr(data, split)
         if split in real:
             part = source.parts[split]
-            x, y, groups = (
-                decoding.with_channels(np.asarray(part.x), preprocessing.shape[2]),
-                part.y[rows[split]],
-                units(part, rows[split]),
-            )
-            held_out[split] = Split(x, rows[split], encoded_targets(y, preprocessing, split), groups)
+            x = decoding.with_channels(np.asarray(part.x), preprocessing.shape[2])
+            y = encoded_targets(part.y[rows[split]], preprocessing, split)
+            held_out[split] = Split(x, rows[split], y, units(part, rows[split]))
             identities.append((part.identity, part.content))
         else:
-            share = share if share is not None else 0 if real == ["val"] else DEFAULT_SHARE
-            count = max(round(share * SHARES_OF), share > 0)
+            if share is None:
+                share = 0 if real == ["val"] else DEFAULT_SHARE
+            count = max(round(share * HELD_OUT_RENDERS), share > 0)
             identities.append((digest(world_id, world.side, world.grey, count, key(data.split_seed, split)),) * 2)
-            held_out[split] = _held_out(world, preprocessing, count, key(data.split_seed, split), identities[-1][0])
+            held_out[split] = _render_held_out(
+                world, preprocessing, count, key(data.split_seed, split), identities[-1][0]
+            )
     if rendered := [
         name for split, name in (("val", "validation"), ("test", "test")) if split not in real and len(held_out[split])
     ]:
@@ -90,7 +93,7 @@ def synthetic_dataset(data: Data) -> Dataset:
 
 
 def rendered(world: Drawings | Scene, look: Look, count: int, seed: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """A fixed set of images as bytes, with their targets, a few at a time."""
+    """Yield a fixed set of images as bytes, with their targets, a few at a time."""
     streams = RandomStreams(seed)
     with closing(world.renderer(look)) as renderer:
         for start in range(0, count, 50):
@@ -104,7 +107,9 @@ def as_split(x: np.ndarray, y: np.ndarray, preprocessing: Preprocessing) -> Spli
     )
 
 
-def _held_out(world: Drawings | Scene, preprocessing: Preprocessing, count: int, seed: int, identity: str) -> Split:
+def _render_held_out(
+    world: Drawings | Scene, preprocessing: Preprocessing, count: int, seed: int, identity: str
+) -> Split:
     if not count:
         return as_split(
             np.zeros((0, *preprocessing.shape), np.uint8),
@@ -112,28 +117,28 @@ def _held_out(world: Drawings | Scene, preprocessing: Preprocessing, count: int,
             preprocessing,
         )
 
-    def decode(facts: dict[str, Any]) -> Iterator[np.ndarray]:
-        facts["y"] = []
+    def decode(metadata: Metadata) -> Iterator[np.ndarray]:
+        metadata["y"] = []
         for x, y in rendered(world, HELD_OUT, count, seed):
-            facts["y"] += y.tolist()
+            metadata["y"] += y.tolist()
             yield from x
 
-    stored = cached(identity, (), decode)
+    stored = cache_images(identity, (), decode)
     return as_split(
-        decoding.with_channels(stored.pixels, preprocessing.shape[2]), np.array(stored.facts["y"]), preprocessing
+        decoding.with_channels(stored.pixels, preprocessing.shape[2]), np.array(stored.metadata["y"]), preprocessing
     )
 
 
-def _known(side: int, data: Data, **targets: Any) -> Preprocessing:
+def _build_preprocessing(side: int, data: Data, **targets: Any) -> Preprocessing:
     channels = 1 if data.grey else 3
     return Preprocessing(shape=(side, side, channels), mean=[0.45] * channels, std=[0.25] * channels, **targets)
 
 
-def _drawings(data: Data, source: Source) -> tuple[Drawings, Preprocessing, str]:
-    """A class is a folder of drawings, or one file named after it."""
+def _read_drawings(data: Data, source: Source) -> tuple[Drawings, Preprocessing, str]:
+    """Return the world, its preprocessing and its digest. A class is a folder of drawings, or one named file."""
     root, side = Path(str(data.path)), data.image_size or 40
     files: dict[str, list[Path]] = {}
-    for file in folders.walk(root):
+    for file in walk(root):
         if file.suffix.lower() in decoding.SUFFIXES:
             files.setdefault(file.stem if file.parent == root else file.relative_to(root).parts[0], []).append(file)
     classes = natural_order(files)
@@ -145,23 +150,31 @@ def _drawings(data: Data, source: Source) -> tuple[Drawings, Preprocessing, str]
     labels = np.repeat(np.arange(len(classes)), [len(files[name]) for name in classes])
     backgrounds = None
     if data.backgrounds:
-        photos = list(folders.walk(Path(data.backgrounds)))
+        photos = list(walk(Path(data.backgrounds)))
         photos = photos[:: -(-len(photos) // MOST_BACKGROUNDS) or 1]
-        found = photos and folders.decoded(
-            folders.Listing(Path(data.backgrounds), photos, np.zeros(len(photos))), 2 * side, 2 * side, source.skipped
-        )
-        if not isinstance(found, Examples) or not len(found.rows):
-            raise UserError(f"data.backgrounds: {data.backgrounds} holds no image that can be read.")
-        backgrounds = decoding.with_channels(np.asarray(found.x)[found.rows], 3)
+        backgrounds = _read_backgrounds(Path(data.backgrounds), photos, 2 * side, source)
     world = Drawings(side, bool(data.grey), pixels, labels, backgrounds)
-    return world, _known(side, data, classes=classes), digest(RENDERING, classes, pixels, labels, backgrounds)
+    return (
+        world,
+        _build_preprocessing(side, data, classes=classes),
+        digest(RENDERING_VERSION, classes, pixels, labels, backgrounds),
+    )
+
+
+def _read_backgrounds(folder: Path, photos: list[Path], side: int, source: Source) -> np.ndarray:
+    if photos:
+        listing = Listing(folder, photos, np.zeros(len(photos)))
+        examples, _ = folders.decode_listing(listing, decoding.Decoding(side, side), source.skipped)
+        if len(examples.rows):
+            return decoding.with_channels(np.asarray(examples.x)[examples.rows], 3)
+    raise UserError(f"data.backgrounds: {folder} holds no image that can be read.")
 
 
 def _cut_out(file: Path, side: int) -> np.ndarray:
-    """Cropped to what is not transparent, and centred in a square. A drawing with no transparency is a card."""
+    """Return the drawing cropped to its visible part and centred in a square. An opaque one stays whole."""
     try:
         with decoding.open_image(file) as stored:
-            image = decoding.as_shown(stored).convert("RGBA")
+            image = decoding.to_displayed(stored).convert("RGBA")
     except Exception as error:
         raise UserError(f"Cannot read the drawing {file}: {error}") from None
     if (box := image.getbbox()) is None:
@@ -171,25 +184,21 @@ def _cut_out(file: Path, side: int) -> np.ndarray:
     )
 
 
-def _scene(data: Data) -> tuple[Scene, Preprocessing, str]:
-    from regcli.data.synthetic.simulator import compiled
-
+def _read_scene(data: Data) -> tuple[Scene, Preprocessing, str]:
     side, file = data.image_size or 64, Path(data.path or TABLETOP)
     if not file.is_file():
         raise UserError(f"{file} is not a file. For source: mujoco, data.path is an MJCF scene.")
-    world = Scene(
-        side,
-        bool(data.grey),
+    mjcf = Mjcf(
         str(file),
         file.read_text("utf-8", "replace"),
         data.body or "target",
         data.camera or "camera",
         data.reach or 25.0,
     )
-    model = compiled(world, extended=False)
-    home = 100 * model.body(world.body).pos[:2]
-    preprocessing = _known(
-        side, data, targets=["x", "y"], target_mean=home.tolist(), target_std=[world.reach / 3**0.5] * 2
+    model = compile_scene(mjcf)
+    home = 100 * model.body(mjcf.body).pos[:2]
+    preprocessing = _build_preprocessing(
+        side, data, targets=["x", "y"], target_mean=home.tolist(), target_std=[mjcf.reach / 3**0.5] * 2
     )
     # The compiled model covers included files, meshes and textures too.
     parts = [
@@ -209,4 +218,8 @@ def _scene(data: Data) -> tuple[Scene, Preprocessing, str]:
             "tex_data",
         )
     ]
-    return world, preprocessing, digest(RENDERING, world.text, world.body, world.camera, world.reach, *parts)
+    return (
+        Scene(side, bool(data.grey), mjcf),
+        preprocessing,
+        digest(RENDERING_VERSION, mjcf.text, mjcf.body, mjcf.camera, mjcf.reach, *parts),
+    )

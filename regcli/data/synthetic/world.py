@@ -1,38 +1,13 @@
-"""What a renderer is given, and what it gives."""
-
-from __future__ import annotations
+"""The worlds from which images are synthesized. Each imports its renderer on use, because that loads torch."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
-from regcli.regularizers.randomization import DomainRandomization
+from regcli.data.synthetic.mjcf import Mjcf
+from regcli.data.synthetic.renderer import Look, Renderer
 
-if TYPE_CHECKING:
-    from torch import Tensor
-
-    from regcli.seeds import RandomStreams
-
-RENDERING = 1  # raise with any change to what the renderers draw
-
-
-@dataclass(frozen=True)
-class Look:
-    """How images vary. The held-out look has texture families, light and camera that no strength ever trains on."""
-
-    factors: DomainRandomization
-    held_out: bool = False
-
-
-HELD_OUT = Look(DomainRandomization.model_validate(True), held_out=True)
-
-
-class Renderer(Protocol):
-    def render(self, numbers: np.ndarray, streams: RandomStreams) -> tuple[Tensor, np.ndarray]:
-        """An image from 0 to 1 for each number, with its class number or its (x, y) in centimetres."""
-
-    def close(self) -> None: ...
+__all__ = ["Drawings", "Look", "Renderer", "Scene"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,20 +21,16 @@ class Drawings:
     def renderer(self, look: Look, device: str = "cpu") -> Renderer:
         from regcli.data.synthetic.templates import TemplateRenderer
 
-        return TemplateRenderer(self, look, device)
+        return TemplateRenderer(self.pixels, self.labels, self.backgrounds, self.side, self.grey, look, device)
 
 
 @dataclass(frozen=True, eq=False)
 class Scene:
     side: int
     grey: bool
-    file: str
-    text: str  # for a cluster node that lacks the file
-    body: str
-    camera: str
-    reach: float  # centimetres
+    mjcf: Mjcf
 
     def renderer(self, look: Look, device: str = "cpu") -> Renderer:
         from regcli.data.synthetic.simulator import SceneRenderer
 
-        return SceneRenderer(self, look)
+        return SceneRenderer(self.mjcf, self.side, self.grey, look)

@@ -1,0 +1,152 @@
+"""Finding images that are copies of one photo: resized, recompressed, brightened, mirrored or turned on their side.
+
+Each image gets a signature, its lowest spatial frequencies, and the distance of two images is 1 minus the correlation
+of their signatures. A fixed threshold cannot serve both photos and sets in which all images look alike, such as
+digits. So images form a group only if they are close to each other and also several times as far from every other
+image.
+"""
+
+from functools import lru_cache
+
+import numpy as np
+from PIL import Image
+
+from regcli.data.components import connected_components
+from regcli.seeds import stream
+
+FREQUENCIES = 16  # along each axis of a signature
+MAX_DISTANCE = 0.11  # within a group
+GAP = 4  # Every other image must be this many times as far away.
+LEVELS = 14  # Groups are sought at this many distances, each smaller than the last by a factor of √2.
+MAX_GROUP = 100  # More images than this are a kind of image, such as an empty frame, and not one photo.
+
+SEARCH_FREQUENCIES = 11  # along each axis, for finding the pairs that are worth comparing
+SEARCH_SIMILARITY = 0.8  # An image with no neighbour this similar in the search has no copy.
+WINDOW, ORDERINGS, NEIGHBOURS = 256, 6, 4
+BLOCK = 2048  # images or pairs that are processed at once
+
+_FREQUENCY = np.arange(FREQUENCIES)
+# Amplitudes in photos fall as 1 / frequency. These weights even them out, and remove the mean brightness.
+_WEIGHTS = np.hypot(_FREQUENCY[:, None], _FREQUENCY).astype(np.float32)
+# Flipping an image along an axis changes the sign of its odd frequencies along that axis.
+_SIGNS = [np.ones(FREQUENCIES), (-1.0) ** _FREQUENCY]
+_FLIPS = np.stack([np.outer(down, across).ravel() for down in _SIGNS for across in _SIGNS], 1).astype(np.float32)
+
+
+def compute_signature(image: Image.Image) -> np.ndarray:
+    """Return the lowest frequencies of the image's cosine transform, which do not depend on its resolution."""
+    if image.mode == "RGB":
+        image = image.convert("L")
+    if max(image.size) > 256:
+        image = image.resize((128, 128), Image.Resampling.BOX)
+    width, height = image.size
+    values = np.frombuffer(image.tobytes(), np.float32 if image.mode == "F" else np.uint8).reshape(height, width)
+    return _cosines(height).dot(values).dot(_cosines(width).T)
+
+
+def pack_signatures(signatures: list[np.ndarray | None]) -> np.ndarray:
+    """Return weighted signatures as bytes. An image that is unreadable or of one colour gets zeros."""
+    blank = np.zeros_like(_WEIGHTS)
+    raw = np.array([blank if signature is None else signature for signature in signatures]).reshape(-1, *blank.shape)
+    weighted = raw * _WEIGHTS
+    peak = np.abs(weighted).max((1, 2), keepdims=True)
+    peak[peak <= 2e-5 * np.abs(raw[:, :1, :1])] = np.inf  # Nothing but rounding errors is left of a flat image.
+    return (weighted / peak * 127).round().astype(np.int8)
+
+
+def group_near_duplicates(signatures: np.ndarray) -> np.ndarray:
+    """Return a number for each image, which it shares with its near duplicates."""
+    count = len(signatures)
+    rows = np.flatnonzero(signatures.any((1, 2)))
+    if len(rows) < 2:
+        return np.arange(count)
+    first, second = rows[_find_candidates(_search_features(signatures[rows]))]
+    distances = _measure_distances(signatures, first, second)
+
+    links = [np.zeros(0, int)]
+    for level in range(LEVELS):
+        limit = MAX_DISTANCE * 2 ** (-level / 2)
+        close, nearby = distances <= limit, distances <= GAP * limit
+        if not close.any():
+            break
+        group, with_nearby = (connected_components(count, first[some], second[some]) for some in (close, nearby))
+        size = np.bincount(group)[group]
+        accepted = (size == np.bincount(with_nearby)[with_nearby]) & (size <= MAX_GROUP)
+        # The ends of a chain of close images may still be unrelated.
+        members = np.flatnonzero(accepted & (size > 2))
+        spans = _measure_distances(signatures, members, np.unique(group, return_index=True)[1][group[members]])
+        accepted &= ~np.isin(group, group[members[spans > GAP * MAX_DISTANCE]])
+        links.append(np.flatnonzero(close & accepted[first]))
+        if accepted[first[close]].all():
+            break
+    linked = np.concatenate(links)
+    return connected_components(count, first[linked], second[linked])
+
+
+@lru_cache(1024)
+def _cosines(length: int) -> np.ndarray:
+    basis = np.cos(np.pi * _FREQUENCY[:, None] * (np.arange(length) + 0.5) / length) / length
+    basis[length:] = 0  # A tiny image does not have the higher frequencies.
+    return basis.astype(np.float32)
+
+
+def _search_features(signatures: np.ndarray) -> np.ndarray:
+    """Return short unit vectors that stay the same when an image is flipped or turned by a right angle."""
+    down, across = (indices[1:] for indices in np.triu_indices(SEARCH_FREQUENCIES))
+    features = np.abs(signatures[:, down, across]).astype(np.float32) + np.abs(signatures[:, across, down])
+    features = _normalize(features)
+    # Most of the mean is removed, so that the rest tells images apart. All of it would leave nothing of a tiny set.
+    return _normalize(features - features.mean(0) * np.float32(len(features) / (len(features) + 10)))
+
+
+def _normalize(vectors: np.ndarray) -> np.ndarray:
+    vectors /= np.sqrt(np.einsum("ij,ij->i", vectors, vectors))[:, None] + np.float32(1e-9)
+    return vectors
+
+
+def _find_candidates(features: np.ndarray) -> np.ndarray:
+    """Return (2, pairs) row numbers: each image that may have a copy, with its nearest neighbours.
+
+    Images are sorted by the side of several random planes on which they lie, which puts similar ones close together
+    (locality-sensitive hashing). Each is compared with one window of that order, so the work grows as n log n.
+    """
+    count, random = len(features), stream(0, "near duplicates")
+    exhaustive = count <= WINDOW * ORDERINGS
+    neighbours = np.zeros((count, 1 if exhaustive else ORDERINGS, NEIGHBOURS), np.int32)
+    similarities = np.empty(neighbours.shape, np.float32)
+    for ordering in range(neighbours.shape[1]):
+        sides = features @ random.standard_normal((features.shape[1], 32), np.float32) > 0
+        order = np.argsort(np.packbits(sides, 1).view(">u4")[:, 0], kind="stable")
+        for window in np.array_split(order, 1 if exhaustive else count // WINDOW + ordering):
+            members, places = features[window], np.arange(len(window))
+            similarity = members @ members.T.copy()
+            similarity[places, places] = -2
+            for rank in range(NEIGHBOURS):
+                nearest = similarity.argmax(1)
+                neighbours[window, ordering, rank] = window[nearest]
+                similarities[window, ordering, rank] = similarity[places, nearest]
+                similarity[places, nearest] = -2
+    return _select_nearest(neighbours.reshape(count, -1), similarities.reshape(count, -1))
+
+
+def _select_nearest(neighbours: np.ndarray, similarities: np.ndarray) -> np.ndarray:
+    rows = np.flatnonzero(similarities.max(1) > SEARCH_SIMILARITY)
+    neighbours, similarities = neighbours[rows], similarities[rows]
+    # Several orderings find the same neighbour, and it counts once.
+    by_row_number = neighbours.argsort(1)
+    neighbours, similarities = (np.take_along_axis(values, by_row_number, 1) for values in (neighbours, similarities))
+    similarities[:, 1:][neighbours[:, 1:] == neighbours[:, :-1]] = -2
+    nearest = np.take_along_axis(neighbours, (-similarities).argsort(1)[:, : 2 * NEIGHBOURS], 1)
+    return np.stack([rows.repeat(nearest.shape[1]), nearest.ravel()])
+
+
+def _measure_distances(signatures: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Return 1 minus the correlation of each pair, for the best of the eight ways to flip and turn one of them."""
+    distances = np.empty(len(first), np.float32)
+    for start in range(0, len(first), BLOCK):
+        pairs = slice(start, start + BLOCK)
+        one, other = signatures[first[pairs]], signatures[second[pairs]]
+        a, b, transposed = (some.reshape(len(one), -1).astype(np.float32) for some in (one, other, other.mT))
+        best = np.maximum((a * b) @ _FLIPS, (a * transposed) @ _FLIPS).max(1)
+        distances[pairs] = 1 - best / np.sqrt(np.einsum("ij,ij->i", a, a) * np.einsum("ij,ij->i", b, b))
+    return distances
