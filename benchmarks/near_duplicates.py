@@ -18,8 +18,9 @@ from PIL import Image, ImageEnhance, ImageOps
 
 from regcli.config.data import Data
 from regcli.data.images import folders
+from regcli.data.images.copies import group_by_content
 from regcli.data.images.decoding import Decoding
-from regcli.data.images.near_duplicates import compute_signature, group_near_duplicates, pack_signatures
+from regcli.data.images.near_duplicates import compute_signature, pack_signatures
 
 CHANGES = {
     "half size": lambda image: image.resize((max(1, image.width // 2), max(1, image.height // 2))),
@@ -34,6 +35,8 @@ CHANGES = {
     ),
     "2% cropped from each side": lambda image: ImageOps.crop(image, min(image.size) // 50),
     "turned by 10°": lambda image: image.rotate(10),
+    "15% cropped from the left": lambda image: image.crop((0.15 * image.width, 0, *image.size)),
+    "turned by 20°, shifted and mirrored": lambda image: ImageOps.mirror(image.rotate(-20, translate=(20, 10))),
 }
 
 
@@ -51,18 +54,25 @@ def sign_arrays(images):
     return pack_signatures([compute_signature(Image.fromarray(image)) for image in images])
 
 
+def label_by_folder(files):
+    return np.unique([file.parent.name for file in files], return_inverse=True)[1]
+
+
 def count_false_groups():
     from sklearn.datasets import load_digits
 
     photos, signs = (sorted(real_data().glob(pattern)) for pattern in ("cats_and_dogs/*/*/*.jpg", "signs/*/*.png"))
     tracks = np.unique([f"{file.parent.name}/{file.name[:5]}" for file in signs], return_inverse=True)[1]
-    for name, signatures, origin in (
-        ("cats and dogs", sign_files(photos), None),
-        ("signs (groups that cross tracks)", sign_files(signs), tracks),
-        ("Fashion-MNIST", sign_arrays(fashion_examples()[0]), None),
-        ("digits", sign_arrays((load_digits().images * 15).astype(np.uint8)), None),
+    fashion, digits = fashion_examples(), load_digits()
+    # Alignment is allowed here for all sets, although the small images would be spared it.
+    for name, signatures, labels, origin in (
+        ("cats and dogs", sign_files(photos), label_by_folder(photos), None),
+        ("signs (groups that cross tracks)", sign_files(signs), label_by_folder(signs), tracks),
+        ("Fashion-MNIST", sign_arrays(fashion[0]), fashion[1].astype(int), None),
+        ("300 of Fashion-MNIST", sign_arrays(fashion[0][:300]), fashion[1][:300].astype(int), None),
+        ("digits", sign_arrays((digits.images * 15).astype(np.uint8)), digits.target, None),
     ):
-        groups = group_near_duplicates(signatures)
+        groups = group_by_content(signatures, labels, detailed=True)
         origin = np.arange(len(groups)) if origin is None else origin
         mixed = np.bincount(np.unique([groups, origin], axis=1)[0])[groups] > 1
         yield name, len(groups), f"{mixed.sum()} ({mixed.mean():.2%})", np.bincount(groups).max()
@@ -74,7 +84,8 @@ def measure_recall(split):
     photos = [Image.open(files[row]).convert("RGB") for row in chosen]
     for name, change in CHANGES.items():
         copies = sign_files([to_jpeg(change(photo)) for photo in photos])
-        groups = group_near_duplicates(np.concatenate([originals, copies]))
+        labels = label_by_folder(files + [files[row] for row in chosen])
+        groups = group_by_content(np.concatenate([originals, copies]), labels, detailed=True)
         yield name, len(chosen), f"{(groups[chosen] == groups[len(files) :]).mean():.1%}"
 
 
@@ -89,9 +100,10 @@ def measure_cost():
     fashion = fashion_examples()[0]
     images = np.concatenate([fashion, np.roll(fashion[:40_000], (3, 2), (1, 2))])
     signatures = sign_arrays(images)
-    group_near_duplicates(signatures[:2000])  # This imports SciPy.
+    labels = np.arange(len(images)) % 10
+    group_by_content(signatures[:5000], labels[:5000], False)  # This imports SciPy.
     for count in (10_000, 100_000):
-        yield f"search, {count:,} images", f"{seconds(group_near_duplicates, signatures[:count]):.2f}"
+        yield f"search, {count:,} images", f"{seconds(group_by_content, signatures[:count], labels[:count], False):.2f}"
     yield "signatures, 100,000 images", f"{seconds(sign_arrays, images):.2f}"
     with tempfile.TemporaryDirectory() as scratch:
         os.environ["REGCLI_CACHE"] = f"{scratch}/cache"

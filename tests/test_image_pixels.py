@@ -200,6 +200,16 @@ def test_files_named_as_variants_of_one_photo_stay_together_however_much_they_di
     assert sum(len(set(split.groups)) for split in (data.train, data.val, data.test)) == 20
 
 
+def test_rotated_shifted_and_cropped_copies_stay_in_one_split():
+    random = np.random.default_rng(0)
+    for number in range(96):
+        image = photo(number // 4).rotate(random.uniform(-20, 20), translate=tuple(random.integers(-4, 5, 2)))
+        save(ImageOps.crop(image, int(random.integers(4))), f"photos/{number // 48}/{number:02}.png")
+    data = folder()
+    assert sum(len(set(split.groups)) for split in (data.train, data.val, data.test)) == 24
+    assert sum(len(set(split.rows // 4)) for split in (data.train, data.val, data.test)) == 24
+
+
 def test_a_class_of_one_pattern_is_still_validated():
     random = np.random.default_rng(0)
     for number in range(40):

@@ -8,7 +8,7 @@ import numpy as np
 
 from regcli.config.data import Data
 from regcli.data.dataset import Dataset
-from regcli.data.images import folders
+from regcli.data.images import decoding, folders
 from regcli.data.images.listing import Listing
 from regcli.starter.recipe import Line
 
@@ -23,9 +23,8 @@ def inspect_folder(path: Path, target: str | None, notes: list[str]) -> dict[str
     settings: dict[str, Any] = {"source": "folder"}
     if train.targets:
         settings["target"] = train.targets[0]
-    settings["image_size"] = folders.typical_size(
-        train.files, 96 if len(train.files) <= 5000 else folders.LARGEST_DEFAULT_SIZE
-    )
+    largest = 96 if len(train.files) <= 5000 else folders.LARGEST_DEFAULT_SIZE
+    settings["image_size"] = min(decoding.typical_size(train.files), largest)
     # Every image counts, so a tenth is enough for each split that the folder does not have.
     if len(train.files) >= 1000 and "val" not in listings:
         settings |= {split: 0.1 for split in ("val", "test") if split not in listings}

@@ -6,8 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from regcli.data.components import join_equal_keys
-from regcli.data.examples import Source
+from regcli.data.examples import Source, content_hashes
+from regcli.data.images import alignment
 from regcli.data.images.cache import CachedImages, cache_array
+from regcli.data.images.decoding import typical_size
 from regcli.data.images.listing import Listing
 from regcli.data.images.near_duplicates import MAX_GROUP, group_near_duplicates
 from regcli.errors import counted
@@ -31,11 +33,12 @@ def join_copies(source: Source, listings: dict[str, Listing], entries: dict[str,
     signatures = np.concatenate([entry.metadata["signatures"] for entry in entries.values()])
     usable = np.concatenate([np.isin(np.arange(len(part.y)), part.rows) for part in parts.values()])
     slot = ("near duplicates", [(str(found.root.resolve()), found.names[0]) for found in listings.values()])
-    similar = cache_array(slot, digest(signatures), lambda: _group_distinct(signatures, hashes))
     y = np.concatenate([part.y for part in parts.values()])
     labels = np.unique(y, return_inverse=True)[1] if y.ndim == 1 else np.zeros(len(y), int)
+    detailed = typical_size(listings["train"].files) >= alignment.SMALLEST_SIDE
+    similar = cache_array(slot, digest(signatures, labels), lambda: group_by_content(signatures, labels, detailed))
     by_name = _group_by_original_name([name for found in listings.values() for name in found.names], labels)
-    keys = [key[usable] for key in (hashes, _dissolve_classes(similar, labels), _dissolve_classes(by_name, labels))]
+    keys = [key[usable] for key in (hashes, similar, _dissolve_classes(by_name, labels))]
     rows, group = np.flatnonzero(usable), join_equal_keys(int(usable.sum()), keys)
 
     distinct = np.unique(hashes[rows], return_index=True)[1]
@@ -61,11 +64,20 @@ def join_copies(source: Source, listings: dict[str, Listing], entries: dict[str,
     source.findings.append(Finding(kind="near_duplicates", text=text.encode(errors="replace").decode()))
 
 
-def _group_distinct(signatures: np.ndarray, hashes: np.ndarray) -> np.ndarray:
-    """Search among one of each set of identical images, so that those cannot crowd out their near duplicates."""
-    _, first, inverse = np.unique(hashes, return_index=True, return_inverse=True)
-    in_file_order = np.sort(first)  # The hashes, and so their order, depend on the image size.
-    return group_near_duplicates(signatures[in_file_order])[np.searchsorted(in_file_order, first)][inverse]
+def group_by_content(signatures: np.ndarray, labels: np.ndarray, detailed: bool) -> np.ndarray:
+    """Return a number for each image, shared by near duplicates. `detailed` says whether they can be aligned.
+
+    Each search sees one image of each group so far, so that known copies cannot crowd out the others.
+    """
+    flat = ~signatures.any((1, 2))
+    groups = join_equal_keys(len(labels), [np.where(flat, np.arange(len(labels)), content_hashes(signatures))])
+    first = np.unique(groups, return_index=True)[1]
+    groups = _dissolve_classes(group_near_duplicates(signatures[first])[groups], labels)
+    if not detailed:
+        return groups
+    first = np.unique(groups, return_index=True)[1]
+    moved = alignment.group_moved_copies(signatures[first], labels[first])[np.searchsorted(groups[first], groups)]
+    return join_equal_keys(len(labels), [groups, _dissolve_classes(moved, labels)])
 
 
 def _group_by_original_name(names: list[str], labels: np.ndarray) -> np.ndarray:

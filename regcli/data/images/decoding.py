@@ -154,6 +154,11 @@ def sample_headers(files: Sequence[Path]) -> list[tuple[int, bool]]:
     return headers
 
 
+def typical_size(files: Sequence[Path]) -> int:
+    """Return the median of the images' longer sides, and at least the smallest `image_size`."""
+    return max(4, int(np.median([side for side, _ in sample_headers(files)] or [0])))
+
+
 def _sample(files: Sequence[Path]) -> Sequence[Path]:
     return files[:: max(1, len(files) // 32)]
 

@@ -17,7 +17,7 @@ from regcli.errors import SettingError, UserError, counted, listing
 from regcli.seeds import digest
 from regcli.store.records import Skipped
 
-__all__ = ["decode_listings", "list_images", "list_splits", "read_folder", "typical_size"]
+__all__ = ["decode_listings", "list_images", "list_splits", "read_folder"]
 
 LARGEST_DEFAULT_SIZE = 64
 MOST_UNREADABLE = 0.05
@@ -28,7 +28,7 @@ def read_folder(data: Data) -> Source:
     notes: list[str] = []
     listings = list_splits(data, notes)
     source = Source({}, targets=list(listings["train"].targets), notes=notes)
-    side = data.image_size or typical_size(listings["train"].files, LARGEST_DEFAULT_SIZE)
+    side = data.image_size or min(decoding.typical_size(listings["train"].files), LARGEST_DEFAULT_SIZE)
     is_deep = [deep for _, deep in decoding.sample_headers(listings["train"].files)]
     how = decoding.Decoding(side, side, sum(is_deep) > DEEP_SHARE * len(is_deep), near_duplicates.compute_signature)
     copies.join_copies(source, listings, decode_listings(listings, how, source))
@@ -101,11 +101,6 @@ def _list_if_labelled(place: Path, data: Data, notes: list[str], classes: set[st
         return None
     notes += said
     return found
-
-
-def typical_size(files: list[Path], largest: int) -> int:
-    """Return the median of the images' longer sides, up to `largest`."""
-    return int(np.clip(np.median([side for side, _ in decoding.sample_headers(files)] or [0]), 4, largest))
 
 
 def decode_listings(listings: dict[str, Listing], how: decoding.Decoding, source: Source) -> dict[str, CachedImages]:

@@ -41,7 +41,7 @@ def compute_signature(image: Image.Image) -> np.ndarray:
         image = image.resize((128, 128), Image.Resampling.BOX)
     width, height = image.size
     values = np.frombuffer(image.tobytes(), np.float32 if image.mode == "F" else np.uint8).reshape(height, width)
-    return _cosines(height).dot(values).dot(_cosines(width).T)
+    return cosine_basis(height).dot(values).dot(cosine_basis(width).T)
 
 
 def pack_signatures(signatures: list[np.ndarray | None]) -> np.ndarray:
@@ -52,6 +52,12 @@ def pack_signatures(signatures: list[np.ndarray | None]) -> np.ndarray:
     peak = np.abs(weighted).max((1, 2), keepdims=True)
     peak[peak <= 2e-5 * np.abs(raw[:, :1, :1])] = np.inf  # Nothing but rounding errors is left of a flat image.
     return (weighted / peak * 127).round().astype(np.int8)
+
+
+def restore_thumbnails(signatures: np.ndarray, side: int) -> np.ndarray:
+    """Return the blurred images that packed signatures describe, up to their brightness and contrast."""
+    basis = cosine_basis(side) * np.where(_FREQUENCY, 2, 1).astype(np.float32)[:, None]
+    return basis.T @ (signatures / np.maximum(_WEIGHTS, 1)) @ basis
 
 
 def group_near_duplicates(signatures: np.ndarray) -> np.ndarray:
@@ -84,7 +90,7 @@ def group_near_duplicates(signatures: np.ndarray) -> np.ndarray:
 
 
 @lru_cache(1024)
-def _cosines(length: int) -> np.ndarray:
+def cosine_basis(length: int) -> np.ndarray:
     basis = np.cos(np.pi * _FREQUENCY[:, None] * (np.arange(length) + 0.5) / length) / length
     basis[length:] = 0  # A tiny image does not have the higher frequencies.
     return basis.astype(np.float32)
@@ -94,12 +100,13 @@ def _search_features(signatures: np.ndarray) -> np.ndarray:
     """Return short unit vectors that stay the same when an image is flipped or turned by a right angle."""
     down, across = (indices[1:] for indices in np.triu_indices(SEARCH_FREQUENCIES))
     features = np.abs(signatures[:, down, across]).astype(np.float32) + np.abs(signatures[:, across, down])
-    features = _normalize(features)
+    features = normalize(features)
     # Most of the mean is removed, so that the rest tells images apart. All of it would leave nothing of a tiny set.
-    return _normalize(features - features.mean(0) * np.float32(len(features) / (len(features) + 10)))
+    return normalize(features - features.mean(0) * np.float32(len(features) / (len(features) + 10)))
 
 
-def _normalize(vectors: np.ndarray) -> np.ndarray:
+def normalize(vectors: np.ndarray) -> np.ndarray:
+    """Scale each row to length 1, in place."""
     vectors /= np.sqrt(np.einsum("ij,ij->i", vectors, vectors))[:, None] + np.float32(1e-9)
     return vectors
 
@@ -112,16 +119,17 @@ def _find_candidates(features: np.ndarray) -> np.ndarray:
     """
     count, random = len(features), stream(0, "near duplicates")
     exhaustive = count <= WINDOW * ORDERINGS
-    neighbours = np.zeros((count, 1 if exhaustive else ORDERINGS, NEIGHBOURS), np.int32)
+    orderings, ranks = (1, 2 * NEIGHBOURS) if exhaustive else (ORDERINGS, NEIGHBOURS)
+    neighbours = np.zeros((count, orderings, ranks), np.int32)
     similarities = np.empty(neighbours.shape, np.float32)
-    for ordering in range(neighbours.shape[1]):
+    for ordering in range(orderings):
         sides = features @ random.standard_normal((features.shape[1], 32), np.float32) > 0
         order = np.argsort(np.packbits(sides, 1).view(">u4")[:, 0], kind="stable")
         for window in np.array_split(order, 1 if exhaustive else count // WINDOW + ordering):
             members, places = features[window], np.arange(len(window))
             similarity = members @ members.T.copy()
             similarity[places, places] = -2
-            for rank in range(NEIGHBOURS):
+            for rank in range(ranks):
                 nearest = similarity.argmax(1)
                 neighbours[window, ordering, rank] = window[nearest]
                 similarities[window, ordering, rank] = similarity[places, nearest]
@@ -137,7 +145,8 @@ def _select_nearest(neighbours: np.ndarray, similarities: np.ndarray) -> np.ndar
     neighbours, similarities = (np.take_along_axis(values, by_row_number, 1) for values in (neighbours, similarities))
     similarities[:, 1:][neighbours[:, 1:] == neighbours[:, :-1]] = -2
     nearest = np.take_along_axis(neighbours, (-similarities).argsort(1)[:, : 2 * NEIGHBOURS], 1)
-    return np.stack([rows.repeat(nearest.shape[1]), nearest.ravel()])
+    pairs = np.stack([rows.repeat(nearest.shape[1]), nearest.ravel()])
+    return pairs[:, pairs[0] != pairs[1]]
 
 
 def _measure_distances(signatures: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarray:
