@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from regcli.analysis.curves import Curves
+from regcli.analysis.fitted_run import Curves
 from regcli.config import keys, rules
 from regcli.config.load import validated
 from regcli.config.schema import NETWORKS

@@ -1,4 +1,7 @@
-"""A finished run's curves, in the terms that a diagnosis uses."""
+"""The rules that turn learning curves into a verdict. They apply to regcli's runs and to other tools' logs alike.
+
+Sizes are judged as shares of what a model that knows nothing scores, so that one set of thresholds fits every task.
+"""
 
 import math
 from dataclasses import dataclass
@@ -6,95 +9,154 @@ from functools import cached_property
 
 import numpy as np
 
-from regcli.analysis.baselines import Baselines
-from regcli.analysis.metrics import formatted
-from regcli.config.schema import Config
-from regcli.regularizers.base import Problem
-from regcli.store.records import Epoch
+from regcli.store.records import Epoch, Verdict
 
 HUGE_LOSS = 20  # times the loss of a network that knows nothing
+WIDE_GAP, WIDE_LOSS_GAP = 0.08, 0.2  # between the training and validation curves
+CLEAR_RISE = 0.06  # of a loss from its lowest point
+SLIGHT_FALL, STEEP_FALL = 0.01, 0.08  # of a loss over the last quarter of training, as a share of the loss
+UNBENT = 0.12  # the last quarter's share of the whole fall; a straight line has 0.25
+NEAR_PERFECT = 0.02  # an error that leaves nothing to gain
+MAX_WINDOWS, MAX_WINDOW_POINTS = 200, 100  # these bound the cost of smoothing a long curve
 
 
 def losses_are_finite(row: Epoch) -> bool:
     return all(math.isfinite(value) for name, value in row.items() if name.endswith("loss"))
 
 
-def has_diverged(last_row: Epoch, classes: int) -> bool:
+def has_diverged(last_row: Epoch, classes: int = 0, uninformed_loss: float | None = None) -> bool:
     """Return whether a run that ended with this row diverged. `classes` is 0 for regression.
 
-    A huge loss in an earlier epoch does not count, because training can recover from it.
+    A log does not tell its task, so it gives `uninformed_loss` instead. A huge loss in an earlier epoch does not count,
+    because training can recover from it.
     """
-    uninformed_loss = math.log(classes) if classes else 0.5  # equal probabilities; the mean of standardized targets
+    if uninformed_loss is None:
+        uninformed_loss = math.log(classes) if classes else 0.5  # equal probabilities; the mean of standardized targets
     return not losses_are_finite(last_row) or last_row["train_loss"] > HUGE_LOSS * uninformed_loss
+
+
+def smooth(curve: np.ndarray) -> np.ndarray:
+    """Return the running median over about a tenth of the curve, so that one odd epoch decides nothing."""
+    if len(curve) < 8:
+        return curve
+    half = max(1, len(curve) // 20)
+    windows = np.lib.stride_tricks.sliding_window_view(curve, 2 * half + 1)
+    starts = np.linspace(0, len(windows) - 1, min(len(windows), MAX_WINDOWS)).round().astype(int)
+    medians = np.median(windows[:, :: 1 + 2 * half // MAX_WINDOW_POINTS][starts], 1)
+    return np.interp(np.arange(len(curve)), starts + half, medians)
+
+
+def estimate_jitter(curve: np.ndarray) -> float:
+    """Return the standard deviation of a curve around its trend, from its second differences."""
+    if len(curve) < 6:
+        return 0.0
+    return float(1.4826 * np.median(np.abs(np.diff(curve, 2))) / math.sqrt(6))
+
+
+@dataclass(frozen=True)
+class Trend:
+    """A loss or an error by epoch. All values are finite, and lower is better."""
+
+    values: np.ndarray
+    scale: float  # the value for a model that knows nothing
+
+    @cached_property
+    def smoothed(self) -> np.ndarray:
+        return smooth(self.values)
+
+    @cached_property
+    def lowest(self) -> int:
+        return int(self.smoothed.argmin())
+
+    @property
+    def has_risen(self) -> bool:
+        """Whether the curve ends clearly above its lowest point."""
+        low, end = self.smoothed[self.lowest], self.smoothed[-1]
+        return bool(end - low > max(CLEAR_RISE * (abs(low) + 0.3 * self.scale), 2 * estimate_jitter(self.values)))
+
+    @property
+    def is_jumpy(self) -> bool:
+        """Whether the curve often leaps upwards."""
+        return len(self.values) > 4 and bool((np.diff(self.values) > 0.05 * self.scale).mean() > 0.15)
+
+
+@dataclass(frozen=True)
+class Gap:
+    """The training and validation error of the model that is judged. Lower is better."""
+
+    train: float
+    val: float
+    scale: float  # the error of a model that knows nothing
+    noise: float  # the standard error of the difference
+    is_loss: bool = False
+
+    @property
+    def is_wide(self) -> bool:
+        share = WIDE_LOSS_GAP if self.is_loss else WIDE_GAP
+        return self.val - self.train > max(share * self.scale, 1.5 * self.noise)
 
 
 @dataclass(frozen=True)
 class Curves:
-    config: Config
-    problem: Problem
-    history: list[Epoch]
-    metric: str
-    best_epoch: int
-    diverged: bool
-    parameters: int  # those that are trained
-    train_examples: int
-    val_examples: int
-    gap_noise: float  # the standard error of the last gap in loss
-    baselines: Baselines
+    """What the rules look at. At least one of `train` and `val` is given."""
 
-    def curve(self, name: str) -> np.ndarray:
-        """A column of the history. With no validation data, the training curve stands in for its curve."""
-        name = name if name in self.history[0] else name.replace("val_", "train_")
-        return np.array([row[name] for row in self.history])
+    train: Trend | None
+    val: Trend | None
+    judged: int  # the index of the epoch whose model the user is left with
+    gap: Gap | None  # None if the training and validation scores cannot be compared
+    learning_rates: np.ndarray | None = None
 
-    def smooth(self, name: str) -> np.ndarray:
-        """The running median over about a tenth of the run, so that one odd epoch decides nothing."""
-        curve, half = self.curve(name), min(len(self.history) // 20, 10)
-        return np.median(np.lib.stride_tricks.sliding_window_view(np.pad(curve, half, "edge"), 2 * half + 1), 1)
+    @property
+    def main(self) -> Trend:
+        """The validation curve, or the training curve if there is none."""
+        trend = self.val or self.train
+        assert trend
+        return trend
+
+    @property
+    def turns_upward(self) -> bool:
+        """Whether the validation curve rose from its lowest point while the training curve went on falling."""
+        if not (self.val and self.val.has_risen):
+            return False
+        return not self.train or bool(self.train.smoothed[-1] < self.train.smoothed[self.val.lowest])
 
     @cached_property
-    def train_loss(self) -> np.ndarray:
-        return self.smooth("train_loss")
+    def late_fall(self) -> tuple[float, float]:
+        """The main curve's fall over the last quarter, as a share of its level and as a share of its whole fall.
 
-    @cached_property
-    def val_loss(self) -> np.ndarray:
-        return self.smooth("val_loss")
+        The quarter is one of the distance that the learning rate allowed, because a falling rate flattens any curve.
+        """
+        curve, scale = self.main.smoothed, self.main.scale
+        if len(curve) < 3:
+            before = curve[0] if len(curve) == 2 else scale
+        else:
+            rates = np.ones(len(curve)) if self.learning_rates is None else self.learning_rates
+            distance = np.cumsum((rates + np.r_[rates[0], rates[:-1]]) / 2)
+            before = np.interp(0.75 * distance[-1], distance, np.minimum.accumulate(curve))
+        fall = float(before - curve[-1])
+        if fall <= 0:
+            return 0.0, 0.0
+        whole_fall = max(float(self.main.values[0] - curve[-1]), fall)
+        return fall / float(abs(before) + 0.1 * scale), fall / whole_fall
 
-    def error(self, split: str) -> float:
-        """At the last epoch: the share of wrong labels, or 1 − R²."""
-        return float(1 - self.smooth(f"{split}_{self.plain_metric}")[-1])
 
-    @property
-    def plain_metric(self) -> str:
-        return "accuracy" if self.problem.classification else "r2"
+def judge_curves(curves: Curves, fits_poorly: bool, was_brief: bool | None = None) -> Verdict:
+    """Return the verdict on a run that did not diverge.
 
-    def error_noise(self, error: float, examples: int) -> float:
-        """The standard error of an error of this size, measured on so many examples."""
-        if self.problem.classification:
-            return float(np.sqrt((max(error * (1 - error), 0) + 1 / examples) / examples))
-        return float(error * np.sqrt(2 / examples))
+    `fits_poorly` says that the training error is high. `was_brief` says that the optimizer had too few or too small
+    steps to converge; if that is not known, a curve that has hardly begun to level off counts as brief.
+    """
+    gap, epochs = curves.gap, len(curves.main.values)
+    judges_the_end = curves.judged == epochs - 1
+    if (gap and gap.is_wide) or (judges_the_end and curves.turns_upward):
+        return "overfitting"
 
-    def said(self, error: float) -> str:
-        return (
-            f"{formatted('accuracy', 1 - error)} accuracy"
-            if self.problem.classification
-            else f"R² {formatted('r2', 1 - error)}"
-        )
-
-    @property
-    def steps(self) -> int:
-        return len(self.history) * -(-self.train_examples // self.config.train.batch_size)
-
-    @property
-    def rate(self) -> float:
-        """The peak learning rate on Adam's scale, where it is about how far a step moves a weight."""
-        train = self.config.train
-        return (train.learning_rate or 0) / (30 * (1 - train.momentum) if train.optimizer == "sgd" else 1)
-
-    @property
-    def travel(self) -> float:
-        """How far training could have moved a weight. Pretrained weights have come most of the way."""
-        return self.rate * self.steps * (100 if self.config.model.pretrained else 1)
-
-    def has(self, regularizer: str) -> bool:
-        return getattr(self.config.regularizers, regularizer) is not None
+    fall, share_of_whole_fall = curves.late_fall
+    if was_brief is None:
+        was_brief = share_of_whole_fall > UNBENT
+    can_gain = curves.judged >= epochs // 2 and not (gap and gap.val < NEAR_PERFECT * gap.scale)
+    # A network that is too small or too regularized also creeps downhill for ever. So a falling loss decides only if
+    # the run was brief, or if the fit is already sound.
+    if can_gain and (fall > SLIGHT_FALL if was_brief else fall > STEEP_FALL and not fits_poorly):
+        return "still_improving"
+    return "underfitting" if fits_poorly else "good_fit"

@@ -9,7 +9,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from regcli.analysis.advice import advice_for, strong_regularizers
-from regcli.analysis.curves import Curves, losses_are_finite
+from regcli.analysis.curves import losses_are_finite
+from regcli.analysis.fitted_run import Curves
 from regcli.errors import counted
 from regcli.store.records import Cause, Diagnosis, Verdict
 

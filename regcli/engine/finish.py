@@ -3,8 +3,9 @@
 import numpy as np
 
 from regcli.analysis.baselines import Baselines, fit_baselines
-from regcli.analysis.curves import Curves, has_diverged, losses_are_finite
+from regcli.analysis.curves import has_diverged, losses_are_finite
 from regcli.analysis.diagnosis import diagnose
+from regcli.analysis.fitted_run import Curves
 from regcli.analysis.metrics import direction
 from regcli.config.schema import CLASS_METRICS, REGRESSION_METRICS
 from regcli.data.dataset import Split
