@@ -95,11 +95,11 @@ class TestEveryRegularizer:
             build_run(c, data, RunFolder(Path("unused")), torch.device("cpu"), 1)
             for c in (load(with_regularizer(name, False))[0], config)
         )
-        list(regularized.train_loader.train_chunks(config, regularized.streams))
-        assert torch.equal(*(torch.cat(list(run.val_loader.eval_batches(50))) for run in (plain, regularized)))
+        list(regularized.loaders.train.train_chunks(config, regularized.streams))
+        assert torch.equal(*(torch.cat(list(run.loaders.val.eval_batches(50))) for run in (plain, regularized)))
         assert np.array_equal(before, data.val.x)
         assert np.array_equal(
-            predict(regularized, regularized.val_loader), predict(regularized, regularized.val_loader)
+            predict(regularized, regularized.loaders.val), predict(regularized, regularized.loaders.val)
         )
 
     def test_a_killed_run_resumes_to_the_same_bits(self, name, killed_runs):
@@ -136,7 +136,7 @@ def test_a_regularizer_moves_neither_the_order_nor_the_first_weights():
         config = load(BASE | {"regularizers": regularizers})[0]
         run = build_run(config, loader()(config.data), RunFolder(Path("unused")), torch.device("cpu"), 1)
         runs.append(
-            (run.state.parameters, [chunk.y for chunk, _ in run.train_loader.train_chunks(config, run.streams)])
+            (run.state.parameters, [chunk.y for chunk, _ in run.loaders.train.train_chunks(config, run.streams)])
         )
     torch.testing.assert_close(*runs, atol=0, rtol=0)
 

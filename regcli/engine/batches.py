@@ -81,7 +81,7 @@ class BatchLoader:
     def eval_batches(self, batch_size: int) -> Iterator[Tensor]:
         """Yield the inputs in order, with no augmentation."""
         for start in range(0, len(self.split), batch_size):
-            yield self.inputs.standardized(self.inputs.unit_range(self.stored(slice(start, start + batch_size))))
+            yield self.standardize(self.inputs.unit_range(self.stored(slice(start, start + batch_size))))
 
     def train_chunks(self, config: Config, streams: RandomStreams) -> Iterator[tuple[Batch, list[int]]]:
         """Yield one epoch's shuffled and augmented examples several batches at a time, with those batches' sizes."""
@@ -94,7 +94,7 @@ class BatchLoader:
             indices = order[start : start + sum(sizes)]
             start += len(indices)
             chunk = self.augment(indices, sizes, config, streams, class_weights)
-            yield chunk._replace(x=self.inputs.standardized(chunk.x)), sizes
+            yield chunk._replace(x=self.standardize(chunk.x)), sizes
 
     def augment(
         self,
@@ -107,8 +107,9 @@ class BatchLoader:
         """Return examples as the regularizers change them. They are mixed within batches of the given sizes."""
         x, y = self.examples(indices, streams)
         weight = None if class_weights is None else streams.tensor(class_weights)[y.argmax(1)]
-        for regularizer in config.active_regularizers:
-            x, y = regularizer.augment(x, streams), regularizer.targets(y)
+        x = self.augment_inputs(x, config, streams)
+        for regularizer in config.using("targets"):
+            y = regularizer.targets(y)
         if not (mixers := config.using("mix")):
             return Batch(x, y, weight)
 
@@ -122,6 +123,14 @@ class BatchLoader:
     def examples(self, indices: np.ndarray, streams: RandomStreams) -> tuple[Tensor, Tensor]:
         """Return the inputs and targets of some examples, before any regularizer."""
         return self.inputs.unit_range(self.stored(indices)), self.targets(self.split.y[indices])
+
+    def augment_inputs(self, x: Tensor, config: Config, streams: RandomStreams) -> Tensor:
+        for regularizer in config.using("augment"):
+            x = regularizer.augment(x, streams)
+        return x
+
+    def standardize(self, x: Tensor) -> Tensor:
+        return self.inputs.standardized(x)
 
     def stored(self, indices: np.ndarray | slice) -> Tensor:
         """Return some inputs as they are stored, on the device."""

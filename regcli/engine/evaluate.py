@@ -23,8 +23,8 @@ def evaluate_epoch(run: Run, running_loss: float) -> None:
     metrics = tuple(dict.fromkeys(("loss", *usual_metrics, run.metric)))
 
     with run.state.autocast():
-        train_outputs, val_outputs = predict(run, run.train_sample_loader), predict(run, run.val_loader)
-    train_scores = run.scorer.scores(metrics, train_outputs, run.train_sample_loader.split.y)
+        train_outputs, val_outputs = predict(run, run.loaders.train_sample), predict(run, run.loaders.val)
+    train_scores = run.scorer.scores(metrics, train_outputs, run.loaders.train_sample.split.y)
     val_scores, *half_scores = progress.selection.scores(metrics, val_outputs)
 
     row: Epoch = {"epoch": epoch}

@@ -9,11 +9,11 @@ from regcli.analysis.fitted_run import Curves
 from regcli.analysis.metrics import direction
 from regcli.config.schema import CLASS_METRICS, REGRESSION_METRICS
 from regcli.data.dataset import Split
-from regcli.engine.batches import BatchLoader
 from regcli.engine.evaluate import predict
 from regcli.engine.illustrations import fitted_curve, illustrations
 from regcli.engine.run import Run
 from regcli.engine.tensor_files import write_tensors
+from regcli.models.build import count_parameters
 from regcli.store.records import Snapshot, Transfer
 
 BASELINE_VAL_EXAMPLES = 1000
@@ -24,21 +24,23 @@ def finish(run: Run) -> None:
     """Score the last and the best weights, and write the run's files. `result.json` comes last."""
     dataset, progress, arrays = run.dataset, run.progress, run.progress.selection.arrays
     epochs = len(progress.history)
-    # Without autocast, as in `regcli predict`, which therefore reproduces the test score.
-    test_loader = BatchLoader(dataset.test, run.val_loader.inputs)
     outcomes = _held_out_targets(run)
 
+    # The test data is scored without autocast, as in `regcli predict`, which therefore reproduces the score.
     last = best = None
     if losses_are_finite(progress.history[-1]):
-        outcomes |= {"val.last": arrays["last"], "test.last": predict(run, test_loader)} | fitted_curve(run, "last")
+        outcomes |= {"val.last": arrays["last"], "test.last": predict(run, run.loaders.test)} | fitted_curve(
+            run, "last"
+        )
         last = _score(run, epochs, arrays["last_train"], arrays["last"], outcomes["test.last"])
     if progress.best_epoch:
         run.state.eval_model.load_state_dict(progress.best_weights)
-        test_outputs = outcomes["test.last"] if progress.best_epoch == epochs else predict(run, test_loader)
+        test_outputs = outcomes["test.last"] if progress.best_epoch == epochs else predict(run, run.loaders.test)
         outcomes |= {"val.best": arrays["best"], "val.crossed": arrays["crossed"], "test.best": test_outputs}
         outcomes |= illustrations(run) | fitted_curve(run, "fit")
         best = _score(run, progress.best_epoch, arrays["best_train"], arrays["best"], test_outputs)
-        write_tensors(run.folder.weights_file, progress.best_weights)
+        weights = run.features.whole_network(progress.best_weights) if run.features else progress.best_weights
+        write_tensors(run.folder.weights_file, weights)
     run.folder.write_outcomes(outcomes)
     run.folder.write_history(progress.history)
 
@@ -57,7 +59,7 @@ def finish(run: Run) -> None:
         baselines=_baselines(run),
     )
     details = {
-        "parameters": sum(parameter.numel() for parameter in run.state.model.parameters()),
+        "parameters": run.features.backbone.parameters if run.features else count_parameters(run.state.model),
         "epochs": epochs,
         "best": best,
         "last": last,
@@ -90,7 +92,7 @@ def _score(run: Run, epoch: int, train: np.ndarray, val: np.ndarray, test: np.nd
     metrics = ("loss", *(CLASS_METRICS if run.preprocessing.classes else REGRESSION_METRICS))
     return Snapshot(
         epoch=epoch,
-        train=run.scorer.scores(metrics, train, run.train_sample_loader.split.y),
+        train=run.scorer.scores(metrics, train, run.loaders.train_sample.split.y),
         val=run.scorer.scores(metrics, val, run.dataset.val.y),
         test=run.scorer.scores(metrics, test, run.dataset.test.y),
     )
@@ -111,13 +113,13 @@ def _transfer(run: Run, best: Snapshot) -> Transfer | None:
 def _gap_noise(run: Run) -> float:
     """Return the standard error of the last epoch's gap in loss, which comes from the choice of examples."""
     arrays = run.progress.selection.arrays
-    pairs = ((arrays["last"], run.dataset.val), (arrays["last_train"], run.train_sample_loader.split))
+    pairs = ((arrays["last"], run.dataset.val), (arrays["last_train"], run.loaders.train_sample.split))
     variance = sum(run.scorer.terms("loss", outputs, split.y).var() / len(split) for outputs, split in pairs)
     return float(np.sqrt(variance))
 
 
 def _baselines(run: Run) -> Baselines:
-    train = run.train_sample_loader.split
+    train = run.loaders.train_sample.split
     val = (run.dataset.val if len(run.dataset.val) else train).sample(BASELINE_VAL_EXAMPLES)
 
     def features(split: Split) -> np.ndarray:

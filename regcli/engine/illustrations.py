@@ -27,10 +27,10 @@ def fitted_curve(run: Run, name: str) -> dict[str, np.ndarray]:
     preprocessing = run.preprocessing
     if preprocessing.shape != (1,) or len(preprocessing.target_mean) != 1:
         return {}
-    splits = {"train": run.train_sample_loader.split.sample(300), "val": run.dataset.val.sample(300)}
+    splits = {"train": run.loaders.train_sample.split.sample(300), "val": run.dataset.val.sample(300)}
     points = {label: np.hstack([split.x[split.rows], split.y]) for label, split in splits.items()}
     xs = np.concatenate(list(points.values()))[:, 0]
-    grid = torch.linspace(float(xs.min()), float(xs.max()), 400, device=run.val_loader.device)[:, None]
+    grid = torch.linspace(float(xs.min()), float(xs.max()), 400, device=run.loaders.val.device)[:, None]
     points[name] = torch.cat([grid, run.state.eval_model(grid)], 1).cpu().numpy()
     scale, offset = [preprocessing.std[0], 1], [preprocessing.mean[0], 0]
     return {f"curve.{label}": pairs * scale + offset for label, pairs in points.items()}
@@ -38,7 +38,7 @@ def fitted_curve(run: Run, name: str) -> dict[str, np.ndarray]:
 
 def _worst_mistakes(run: Run) -> dict[str, np.ndarray]:
     """Return the validation images that the best weights get wrong with the most confidence."""
-    outputs, loader = run.progress.selection.arrays["best"], run.val_loader
+    outputs, loader = run.progress.selection.arrays["best"], run.loaders.val
     wrong = np.flatnonzero(predicted_classes(outputs) != loader.split.y)
     worst = wrong[np.argsort(-confidences(outputs)[wrong], kind="stable")][:MISTAKES_KEPT]
     stride = math.ceil(max(run.preprocessing.shape[:2]) / MISTAKE_SIDE)
@@ -51,7 +51,7 @@ def _worst_mistakes(run: Run) -> dict[str, np.ndarray]:
 
 def _layer_statistics(run: Run) -> dict[str, np.ndarray]:
     """Return the root mean square of each weight layer's input, and of the gradient there, on a few examples."""
-    model, loader = run.state.eval_model, run.train_sample_loader
+    model, loader = run.state.eval_model, run.loaders.train_sample
     layer_inputs: list[Tensor] = []
 
     def record(_: nn.Module, inputs: tuple[Tensor, ...]) -> None:

@@ -1,6 +1,7 @@
 """A run: the record of everything that trains one model, and how it is built from a config."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -11,13 +12,16 @@ from regcli.analysis.selection import Selection
 from regcli.config.schema import Config
 from regcli.data.dataset import Dataset
 from regcli.engine import losses
+from regcli.engine.backbone import load_backbone
 from regcli.engine.batches import BatchLoader, Inputs, RenderingLoader, batch_sizes
 from regcli.engine.device import choose_environment
+from regcli.engine.feature_batches import FeatureSource
 from regcli.engine.optimizers import Optimizer, lr_factor
 from regcli.engine.progress import Progress
 from regcli.engine.state import LossFunction, TrainState
+from regcli.engine.transfer import trains_on_features
 from regcli.errors import SettingError
-from regcli.models.build import build_network, hidden_weights, require_memory
+from regcli.models.build import build_head, build_network, hidden_weights, require_memory
 from regcli.models.foreign import with_published_normalization
 from regcli.models.tracing import measure_cost
 from regcli.seeds import RandomStreams
@@ -30,6 +34,14 @@ SYNTHETIC_SAMPLE = 500  # rendered training images that are evaluated after each
 
 
 @dataclass(frozen=True)
+class Loaders:
+    train: BatchLoader
+    train_sample: BatchLoader  # a fixed part of the training data, evaluated as the validation data is
+    val: BatchLoader
+    test: BatchLoader
+
+
+@dataclass(frozen=True)
 class Run:
     config: Config
     dataset: Dataset
@@ -37,9 +49,8 @@ class Run:
     preprocessing: Preprocessing
     environment: Environment
     streams: RandomStreams
-    train_loader: BatchLoader
-    train_sample_loader: BatchLoader  # a fixed part of the training data, evaluated as the validation data is
-    val_loader: BatchLoader
+    loaders: Loaders
+    features: FeatureSource | None  # set where the model is only the head of a frozen backbone
     steps_per_epoch: int
     eval_batch_size: int
     metric: str
@@ -52,24 +63,40 @@ class Run:
         return lr_factor(self.config.train, step, self.config.train.epochs * self.steps_per_epoch)
 
 
-def build_run(config: Config, dataset: Dataset, folder: RunFolder, device: torch.device, threads: int) -> Run:
-    """Return a run at its first epoch. Nothing is written yet, so a config that is refused leaves no folder."""
+def build_run(
+    config: Config,
+    dataset: Dataset,
+    folder: RunFolder,
+    device: torch.device,
+    threads: int,
+    say: Callable[[str], None] = lambda _: None,
+) -> Run:
+    """Return a run at its first epoch. Nothing is written to its folder, so a config that is refused leaves none."""
     train, streams = config.train, RandomStreams(config.seed, device)
-    model = build_network(config, dataset.preprocessing, streams)
     preprocessing = dataset.preprocessing
     if config.model.pretrained:
         preprocessing = with_published_normalization(str(config.model.name), preprocessing)
+    inputs = Inputs(preprocessing, device)
 
-    cost = measure_cost(model, preprocessing)
+    features = None
+    if trains_on_features(config, dataset) and (backbone := load_backbone(config, dataset.data_id, inputs, threads)):
+        features = FeatureSource.fit(backbone, config, dataset.train, say)
+    shape = (len(features.mean),) if features else preprocessing.shape
+    model = (
+        build_head(config, shape[0], preprocessing, streams)
+        if features
+        else build_network(config, preprocessing, streams)
+    )
+
+    cost = measure_cost(model, shape, preprocessing.outputs)
     sizes = batch_sizes(len(dataset.train), train.batch_size)
     require_memory(sizes[0] * cost.activations * 8)
     if sizes[0] == 1 and any(isinstance(layer, nn.BatchNorm1d) for layer in model.modules()):
         raise SettingError("train.batch_size", "batch norm needs at least 2 examples in a batch.")
     environment = choose_environment(config, device, cost.multiplications, threads)
 
-    hidden = hidden_weights(model, preprocessing.shape) if train.optimizer == "muon" else []
-    model.to(device)
-    parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    hidden = hidden_weights(model, shape) if train.optimizer == "muon" else []
+    parameters = [parameter for parameter in model.to(device).parameters() if parameter.requires_grad]
     is_hidden = [any(parameter is weight for weight in hidden) for parameter in parameters]
     state = TrainState.create(
         model,
@@ -78,14 +105,6 @@ def build_run(config: Config, dataset: Dataset, folder: RunFolder, device: torch
         config.active_regularizers,
         getattr(torch, environment.precision),
     )
-
-    inputs = Inputs(preprocessing, device)
-    train_loader: BatchLoader
-    if dataset.world:
-        train_loader = RenderingLoader(dataset, config, inputs)
-        train_sample = train_loader.render_sample(SYNTHETIC_SAMPLE, config.data.split_seed)
-    else:
-        train_loader, train_sample = BatchLoader(dataset.train, inputs), dataset.train_sample
 
     metric, scorer = dataset.metric(config), Scorer.of(preprocessing, train.loss)
     anneals = train.schedule != "constant"
@@ -97,16 +116,28 @@ def build_run(config: Config, dataset: Dataset, folder: RunFolder, device: torch
         preprocessing=preprocessing,
         environment=environment,
         streams=streams,
-        train_loader=train_loader,
-        train_sample_loader=BatchLoader(train_sample, inputs),
-        val_loader=BatchLoader(dataset.val, inputs),
+        loaders=_create_loaders(config, dataset, inputs, features),
+        features=features,
         steps_per_epoch=len(sizes),
-        eval_batch_size=max(1, EVAL_ACTIVATIONS[device.type] // (cost.activations + math.prod(preprocessing.shape))),
+        eval_batch_size=max(1, EVAL_ACTIVATIONS[device.type] // (cost.activations + math.prod(shape))),
         metric=metric,
         scorer=scorer,
         state=state,
         progress=Progress(train.epochs, Selection(scorer, metric, dataset.val.y, dataset.val.groups), rules),
     )
+
+
+def _create_loaders(config: Config, dataset: Dataset, inputs: Inputs, features: FeatureSource | None) -> Loaders:
+    if features:
+        evaluated = map(features.eval_loader, (dataset.train_sample, dataset.val, dataset.test))
+        return Loaders(features.train_loader(dataset.train), *evaluated)
+    train: BatchLoader
+    if dataset.world:
+        train = RenderingLoader(dataset, config, inputs)
+        sample = train.render_sample(SYNTHETIC_SAMPLE, config.data.split_seed)
+    else:
+        train, sample = BatchLoader(dataset.train, inputs), dataset.train_sample
+    return Loaders(train, *(BatchLoader(split, inputs) for split in (sample, dataset.val, dataset.test)))
 
 
 def _loss_function(config: Config, preprocessing: Preprocessing) -> LossFunction:

@@ -7,21 +7,24 @@ from dataclasses import replace
 from itertools import pairwise
 
 from regcli.data.dataset import Dataset
+from regcli.engine.transfer import trains_on_features
 from regcli.execution.task import Job, Task
 
 MAX_STACK_SIZE = 32
 MAX_STACKED_WORK = 6e6  # multiplications in a batch, up to which a step is mostly overhead
+USUAL_FEATURES = 1000  # of a backbone, which is not built until the run starts
 
 
 def stack_key(job: Job, dataset: Dataset) -> Hashable | None:
     """Return a value that is equal for runs that can share a stack, or None for a run that must train alone."""
     config, preprocessing = job.config, dataset.preprocessing
     model, train, examples = config.model, config.train, len(dataset.train)
-    if model.name not in ("mlp", "polynomial") or train.precision == "bfloat16" or dataset.world:
+    head_only = trains_on_features(config, dataset)
+    if not (head_only or model.name in ("mlp", "polynomial")) or train.precision == "bfloat16" or dataset.world:
         return None
     if not all(regularizer.stackable for regularizer in config.active_regularizers):
         return None
-    inputs = math.prod(preprocessing.shape) * (1 + (model.bins or 0))
+    inputs = USUAL_FEATURES if head_only else math.prod(preprocessing.shape) * (1 + (model.bins or 0))
     widths = [inputs, *[model.width or 1] * (model.depth or 0), preprocessing.outputs]
     if sum(a * b for a, b in pairwise(widths)) * min(train.batch_size, examples) > MAX_STACKED_WORK:
         return None

@@ -76,7 +76,7 @@ def execute(
         return
     device = chosen_device(device_name)
     with torch_settings(device, 1 if len(task) > 1 else threads):
-        built = [_build(job, load(job.config.data), device, threads) for job in task]
+        built = [_build(job, load(job.config.data), device, threads, report) for job in task]
 
     with ExitStack() as held:
         for folder in sorted(job.folder for job in task):  # one order everywhere, so that two commands cannot deadlock
@@ -86,7 +86,7 @@ def execute(
         for run in built:
             if run.folder.finished:
                 continue
-            held.callback(run.train_loader.close)
+            held.callback(run.loaders.train.close)
             if run.folder.checkpoint_file.exists():
                 run = load_checkpoint(run)
                 epochs = len(run.progress.history)
@@ -102,13 +102,20 @@ def execute(
                 loop.train(launcher, throttled, saved)
 
 
-def _build(job: Job, dataset: Dataset, device: "torch.device", threads: int) -> "Run":
+def _build(job: Job, dataset: Dataset, device: "torch.device", threads: int, report: Report) -> "Run":
     from regcli.engine.launch import place_in_stack
     from regcli.engine.run import build_run
 
     if dataset.data_id != job.data_id:
         raise UserError("The data changed while this command was running. Run it again.")
-    run = build_run(job.config, dataset, RunFolder(job.folder), device, threads)
+    run = build_run(
+        job.config,
+        dataset,
+        RunFolder(job.folder),
+        device,
+        threads,
+        lambda text: report(Update(job.folder, message=text)),
+    )
     return place_in_stack(run, job.stack_index, job.stack_size)
 
 

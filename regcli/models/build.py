@@ -9,7 +9,7 @@ from regcli.config.schema import Config
 from regcli.errors import SettingError
 from regcli.models.builtin import BUILDERS, Architecture, initialize
 from regcli.models.foreign import build_foreign_network, create_foreign_network
-from regcli.models.layers import Dropout, Mirrored
+from regcli.models.layers import Dropout, Head, Mirrored
 from regcli.models.surgery import find_regularizers
 from regcli.models.tracing import first_and_last_layers
 from regcli.regularizers.base import Slots
@@ -32,7 +32,7 @@ def build_network(
         torch.manual_seed(key(config.seed, "initialization"))
         if builder := BUILDERS.get(str(model.name)):
             with torch.device("meta"):
-                parameters = sum(p.numel() for layer in builder(architecture) for p in layer.parameters())
+                parameters = sum(map(count_parameters, builder(architecture)))
             require_memory(parameters * BYTES_PER_PARAMETER)
             network = container(input_dropout, *builder(architecture))
             initialize(network, torch.Generator().manual_seed(key(config.seed, "weights")))
@@ -42,6 +42,20 @@ def build_network(
     if not weights_of(network):
         raise SettingError("model.name", "the network has no weights to train.")
     return network
+
+
+def build_head(config: Config, features: int, preprocessing: Preprocessing, streams: RandomStreams) -> nn.Sequential:
+    """Return the last layer of a frozen backbone as a network of its own, which takes the backbone's features."""
+    with torch.random.fork_rng([]):
+        head = nn.Sequential(
+            _architecture(config, preprocessing, streams).dropout(0), Head(features, preprocessing.outputs)
+        )
+    initialize(head, torch.Generator().manual_seed(key(config.seed, "weights")))
+    return head
+
+
+def count_parameters(network: nn.Module) -> int:
+    return sum(parameter.numel() for parameter in network.parameters())
 
 
 def own_regularizers(config: Config, preprocessing: Preprocessing) -> dict[str, float | bool]:

@@ -9,7 +9,6 @@ import torch
 from torch import Tensor, nn
 
 from regcli.errors import SettingError
-from regcli.store.preprocessing import Preprocessing
 
 LARGE_IMAGE_SIDE = 224
 
@@ -49,7 +48,7 @@ def trial_pass(network: nn.Module, x: Tensor) -> Any:
 
 
 @torch.no_grad()
-def measure_cost(network: nn.Sequential, preprocessing: Preprocessing) -> Cost:
+def measure_cost(network: nn.Sequential, shape: tuple[int, ...], outputs: int) -> Cost:
     """Count the work in the weight layers, and check the shape of the output.
 
     torch's own FLOP counter would add over a second of imports to every run.
@@ -62,12 +61,10 @@ def measure_cost(network: nn.Sequential, preprocessing: Preprocessing) -> Cost:
         activations += output.numel()
 
     with _watching(network, count):
-        output = trial_pass(nn.Sequential(*network), blank_input(preprocessing.shape))  # one pass, even if mirrored
-    if (shape := tuple(getattr(output, "shape", ()))) != (2, preprocessing.outputs):
-        found = f"shape {shape}" if isinstance(output, Tensor) else f"a {type(output).__name__}"
-        raise SettingError(
-            "model.name", f"for 2 examples the network must return shape (2, {preprocessing.outputs}), not {found}."
-        )
+        output = trial_pass(nn.Sequential(*network), blank_input(shape))  # one pass, even if mirrored
+    if tuple(getattr(output, "shape", ())) != (2, outputs):
+        found = f"shape {tuple(output.shape)}" if isinstance(output, Tensor) else f"a {type(output).__name__}"
+        raise SettingError("model.name", f"for 2 examples the network must return shape (2, {outputs}), not {found}.")
     return Cost(multiplications // 2, activations // 2)
 
 

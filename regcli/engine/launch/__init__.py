@@ -25,8 +25,8 @@ class Launcher(Protocol):
 
 
 def place_in_stack(run: Run, index: int, size: int) -> Run:
-    """Return the run as a member of a stack, which computes in float32. A size of 1 leaves it alone."""
-    if size == 1:
+    """Return the run as a member of a stack, which computes in float32."""
+    if size == 1 or (run.config.model.freeze and not run.features):  # not every backbone can be run ahead
         return run
     environment = run.environment.model_copy(update={"seat": index, "seats": size, "precision": "float32"})
     return replace(run, environment=environment, state=replace(run.state, precision=torch.float32))

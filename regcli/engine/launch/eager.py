@@ -15,7 +15,7 @@ from regcli.seeds import key
 class EagerLauncher:
     def __init__(self, run: Run) -> None:
         self.run, self.runs = run, [run]
-        self.loss_sum, self.lr, self.step_count = torch.zeros(3, device=run.train_loader.device).unbind()
+        self.loss_sum, self.lr, self.step_count = torch.zeros(3, device=run.loaders.train.device).unbind()
 
     def batches(self, runs: list[Run]) -> Iterator[Batch]:
         run = self.run
@@ -23,7 +23,7 @@ class EagerLauncher:
             torch.manual_seed(key(run.config.seed, "global", run.streams.epoch))
         run.state.model.train()
         self.loss_sum.zero_()
-        for chunk, sizes in run.train_loader.train_chunks(run.config, run.streams):
+        for chunk, sizes in run.loaders.train.train_chunks(run.config, run.streams):
             yield from chunk.split(sizes)
 
     def step(self, batch: Batch, step: int) -> None:

@@ -26,7 +26,7 @@ from regcli.regularizers import Regularizer
 class StackedLauncher:
     def __init__(self, runs: list[Run]) -> None:
         first = runs[0]
-        self.runs, self.size, self.device = runs, first.environment.seats, first.train_loader.device
+        self.runs, self.size, self.device = runs, first.environment.seats, first.loaders.train.device
         by_index = {_index(run): run for run in runs}
         members = [by_index.get(index, first) for index in range(self.size)]  # an unused index holds a copy
 
@@ -48,7 +48,7 @@ class StackedLauncher:
         self.state.model.train()
         self.loss_sums.zero_()
         steps_left = runs[0].steps_per_epoch
-        for items in zip(*(run.train_loader.train_chunks(run.config, run.streams) for run in runs)):
+        for items in zip(*(run.loaders.train.train_chunks(run.config, run.streams) for run in runs)):
             chunks = {_index(run): chunk for run, (chunk, _) in zip(runs, items)}
             sizes = items[0][1]
             steps_left -= len(sizes)
