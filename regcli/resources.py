@@ -1,17 +1,57 @@
-"""The cores and memory that this process may use."""
+"""The cores and memory that this process may use, within the limits of its container."""
 
+import math
 import os
+from collections.abc import Iterator
+from pathlib import Path, PurePosixPath
+
+CGROUP_ROOT = Path("/sys/fs/cgroup")
+OWN_CGROUPS = Path("/proc/self/cgroup")
 
 
 def cores() -> int:
-    """Those that this process may use; OMP_NUM_THREADS lowers the number, as it does for torch."""
-    present = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    asked = os.environ.get("OMP_NUM_THREADS", "")
-    return min(present, int(asked)) if asked.isdigit() and int(asked) else present
+    """Return the number of usable cores. OMP_NUM_THREADS lowers it, as it does for torch."""
+    limits = [len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1]
+    for folder in _list_cgroup_folders("cpu"):
+        quota = _read_numbers(folder / "cpu.max") or [
+            *_read_numbers(folder / "cpu.cfs_quota_us"),
+            *_read_numbers(folder / "cpu.cfs_period_us"),
+        ]
+        if len(quota) == 2:  # The time allowed in each period, and the period. With no limit there is only the period.
+            limits.append(math.ceil(quota[0] / quota[1]))
+    requested = os.environ.get("OMP_NUM_THREADS", "")
+    if requested.isdecimal() and int(requested):
+        limits.append(int(requested))
+    return min(limits)
 
 
 def memory() -> int:
-    """Return the limit in bytes."""
+    """Return the usable memory in bytes."""
     import psutil
 
-    return psutil.virtual_memory().total
+    limits = [psutil.virtual_memory().total]
+    for folder in _list_cgroup_folders("memory"):
+        limits += _read_numbers(folder / "memory.max") + _read_numbers(folder / "memory.limit_in_bytes")
+    return min(limits)
+
+
+def _list_cgroup_folders(controller: str) -> Iterator[Path]:
+    """Yield the folders of this process's cgroup (version 1 or 2) and of its ancestors, whose limits also apply."""
+    for line in _read_text(OWN_CGROUPS).splitlines():
+        _, controllers, path = line.split(":", 2)
+        if not controllers or controller in controllers.split(","):
+            root = CGROUP_ROOT / controller if controllers else CGROUP_ROOT
+            group = PurePosixPath(path.lstrip("/"))
+            yield from (root / folder for folder in (group, *group.parents))
+
+
+def _read_numbers(file: Path) -> list[int]:
+    """Return the positive numbers in a file. This leaves out `max` and -1, which mean that there is no limit."""
+    return [int(word) for word in _read_text(file).split() if word.isdecimal() and int(word)]
+
+
+def _read_text(file: Path) -> str:
+    try:
+        return file.read_text()
+    except OSError:
+        return ""
