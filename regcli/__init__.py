@@ -6,15 +6,20 @@ from regcli.errors import UserError
 
 if TYPE_CHECKING:
     from regcli.api import ablate, compare, load, preview, report, sweep, train, tune
+    from regcli.regularizers.base import Regularizer
 
 __version__ = "0.1.0"
-__all__ = ["UserError", "ablate", "compare", "load", "preview", "report", "sweep", "train", "tune"]
+__all__ = ["Regularizer", "UserError", "ablate", "compare", "load", "preview", "report", "sweep", "train", "tune"]
 
 
 def __getattr__(name: str) -> Any:
-    """The functions of `regcli.api`, imported on first use so that `regcli --help` need not wait for them."""
+    """Import the public names on first use, so that `regcli --help` need not wait for them."""
     if name not in __all__:
         raise AttributeError(f"module 'regcli' has no attribute '{name}'")
+    if name == "Regularizer":
+        from regcli.regularizers.base import Regularizer
+
+        return Regularizer
     from regcli import api
 
     return getattr(api, name)

@@ -52,7 +52,7 @@ def test_any_editor_gives_the_same_config(saved):
         ("name: café\ndata: digits".encode("cp1252"), "pets.yaml:1: .*UTF-8"),
         ("data: curve\nregularizers: {augmentation: {rotate: 5}}", "pets.yaml:2: .*rotate: .*needs images"),
         ("data: {source: digits, val: 0}\nregularizers: {early_stopping: {patience: 3}}", "validation data"),
-        ("data: digits\ntrain: {momentum: 0.9}", "serves sgd"),
+        ("data: digits\ntrain: {momentum: 0.9}", "applies only to sgd"),
         ("data: mujoco\nregularizers: {augmentation: {flip: 0.5}}", "position target"),
         ("data: digits\nregularizers: {domain_randomization: true}", "templates or mujoco"),
         ("data: digits\ntune:\n  space:\n    train.epoch: [1, 2]", r'pets.yaml:4: .*Did you mean "epochs"'),
@@ -61,6 +61,48 @@ def test_any_editor_gives_the_same_config(saved):
 def test_a_mistake_is_named_with_its_place(text, message):
     with pytest.raises(UserError, match=message):
         loaded(text)
+
+
+def test_no_break_spaces_are_spaces_except_inside_a_name():
+    assert loaded(CLEAN.replace(" ", "\xa0").replace("0.25", "0.25\xa0# why")) == loaded(CLEAN)
+    assert loaded("data: {source: table, path: t.csv,\xa0target: a\xa0b}").data.target == ("a\xa0b",)
+
+
+def test_all_inapplicable_settings_are_listed_at_once():
+    with pytest.raises(UserError) as caught:
+        loaded("data: curve\ntrain:\n  momentum: 0.9\n  metric: auc\nregularizers:\n  augmentation: {rotate: 5}")
+    assert [line.split(": this")[0] for line in str(caught.value).splitlines()] == [
+        "pets.yaml:3: train.momentum",
+        "pets.yaml:4: train.metric",
+        "pets.yaml:6: regularizers.augmentation.rotate",
+    ]
+
+
+TABLE = "data: {source: table, path: t.csv, target: y}\n"
+
+
+@pytest.mark.parametrize(
+    ("common", "dropped", "override"),
+    [
+        ("data: digits\n", "train: {optimizer: sgd, momentum: 0.9}", "train.optimizer=adamw"),
+        ("data: digits\n", "model: {width: 8, convolutions: 2}", "model.name=resnet18"),
+        ("data: digits\n", "model: {name: resnet18, pretrained: true, freeze: true}", "model.name=cnn"),
+        ("data: digits\nmodel: resnet\n", "regularizers: {stochastic_depth: 0.1}", "model=mlp"),
+        (TABLE, "train: {class_weights: balanced, metric: auc}\nregularizers: {cutmix: 0}", "data.task=regression"),
+        (TABLE, "regularizers: {label_smoothing: 0.1}", "data.task=regression"),
+    ],
+)
+def test_a_switch_drops_the_files_settings_that_no_longer_apply(common, dropped, override, caplog):
+    assert loaded(common + dropped, override) == loaded(common, override)
+    assert "Dropped" in caplog.text
+    assert "pets.yaml:" in caplog.text
+
+
+def test_a_switch_hides_no_mistake():
+    with pytest.raises(UserError, match=r"command line: train\.momentum"):
+        loaded("data: digits\ntrain: {optimizer: sgd}", "train.optimizer=adamw", "train.momentum=0.9")
+    with pytest.raises(UserError, match=r"pets\.yaml:2: train\.momentum"):
+        loaded("data: digits\ntrain: {momentum: 0.9}", "model.name=mlp")
 
 
 def test_overrides():

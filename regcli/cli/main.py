@@ -1,10 +1,10 @@
-"""The program's entry point: its commands, and what each kind of ending exits with."""
+"""The list of commands, and the exit status for each way that a command can end."""
 
 import errno
 import gc
 import os
-import signal
 import sys
+from contextlib import suppress
 from typing import Annotated, NoReturn
 
 import typer
@@ -17,6 +17,7 @@ from regcli.cli import (
     explain,
     export,
     init,
+    interrupts,
     predict,
     preview,
     report,
@@ -25,7 +26,8 @@ from regcli.cli import (
     train,
     tune,
 )
-from regcli.errors import UserError
+from regcli.errors import UserError, UserErrors, is_interrupt
+from regcli.escaping import printable
 
 # Plain help is several times quicker to print than Rich's.
 app = typer.Typer(
@@ -71,37 +73,48 @@ def options(
 
 
 def main() -> NoReturn:
-    gc.set_threshold(50_000)  # the default spends a tenth of torch's import on collections
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    gc.set_threshold(50_000)  # By default, garbage collection takes a tenth of the time to import torch.
+    interrupts.install_handlers()
     for stream in (sys.stdout, sys.stderr):
-        stream.reconfigure(errors="replace")  # type: ignore[union-attr]
-    status = 0
+        # On Windows, a pipe would otherwise get the local code page, which cannot hold every name.
+        stream.reconfigure(encoding=None if stream.isatty() else "utf-8", errors="replace")  # type: ignore[union-attr]
+    try:
+        status = _run_command()
+        was_interrupted = interrupts.begin_exit()
+    except BaseException as error:
+        if not (was_interrupted := interrupts.begin_exit() or is_interrupt(error)):
+            raise
+    if was_interrupted:
+        print("Interrupted. Run the same command to resume from the last checkpoint.", file=sys.stderr)
+        status = 130
+    if "torch" not in sys.modules or "ray" in sys.modules:
+        sys.exit(status)
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(OSError):
+            stream.flush()
+    os._exit(status)  # Everything is saved, and unloading torch would take half a second.
+
+
+def _run_command() -> int:
+    """Run the command, print its error if it has one, and return the exit status."""
     try:
         app(prog_name="regcli")
     except SystemExit as ending:
-        status = ending.code if isinstance(ending.code, int) else int(ending.code is not None)
-    except KeyboardInterrupt:
-        status = 130
+        return ending.code if isinstance(ending.code, int) else int(ending.code is not None)
     except UserError as error:
-        status = _failed(str(error), 2)
+        if is_interrupt(error):
+            raise
+        for message in error.args if isinstance(error, UserErrors) else [str(error)]:
+            _print_error(message)
+        return 2
     except OSError as error:
-        fix = (
-            " Free some space and run the same command again; it resumes."
-            if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-            else ""
-        )
-        status = _failed(f"{error.filename}: {error.strerror}.{fix}" if error.filename else f"{error}.{fix}", 1)
-    if status == 130:
-        print("Interrupted. The same command goes on from the last checkpoint.", file=sys.stderr)
-    if "torch" not in sys.modules or "ray" in sys.modules:
-        sys.exit(status)
-    sys.stdout.flush()
-    sys.stderr.flush()
-    os._exit(status)  # all is saved, and taking torch's modules apart would add half a second
+        message = f"{error.filename}: {error.strerror}." if error.filename else f"{error}."
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            message += " Free some space and run the same command again to resume."
+        _print_error(message)
+        return 1
+    return 0
 
 
-def _failed(message: str, status: int) -> int:
-    from regcli.escaping import printable
-
+def _print_error(message: str) -> None:
     print(f"error: {printable(message)}", file=sys.stderr)
-    return status

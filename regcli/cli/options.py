@@ -28,10 +28,11 @@ Arguments = Annotated[
         help="A YAML file (default: config.yaml, else the quickstart), then overrides such as train.epochs=5.",
     ),
 ]
-Runs = Annotated[Path, typer.Option(metavar="DIR", help="Where runs are kept.")]
+Runs = Annotated[Path, typer.Option(metavar="DIR", help="The folder that holds the runs.")]
 Device = Annotated[str, typer.Option(metavar="NAME", help="auto, cpu, cuda, cuda:N or mps.")]
 Workers = Annotated[
-    int | None, typer.Option(min=1, max=4096, metavar="N", help="Runs at once. Default: one a core, or one a GPU.")
+    int | None,
+    typer.Option(min=1, max=4096, metavar="N", help="How many runs train at once. Default: one per core, or per GPU."),
 ]
 Cluster = Annotated[
     str | None, typer.Option(metavar="ADDRESS", help="Train on this Ray cluster; `local` starts a private one.")
@@ -39,17 +40,22 @@ Cluster = Annotated[
 Resources = Annotated[
     str | None,
     typer.Option(
-        metavar="cpu=N,gpu=SHARE", help="What a run asks of the cluster. Default: a CPU, and a GPU if there are any."
+        metavar="cpu=N,gpu=SHARE",
+        help="What each run requests from the cluster. Default: one CPU, and one GPU if there are any.",
     ),
 ]
 Fresh = Annotated[bool, typer.Option("--fresh", help="Train into a new folder, even if this was trained before.")]
 Tensorboard = Annotated[
     bool, typer.Option("--tensorboard", help="Also log the curves for TensorBoard, in each run's folder.")
 ]
-Json = Annotated[bool, typer.Option("--json", help="Print one JSON document, and all else on standard error.")]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON document, and everything else on standard error.")]
 StudySeeds = Annotated[
     int | None,
-    typer.Option(min=1, metavar="N", help="Runs of each setting. Default: 5, which on small data are 5 folds."),
+    typer.Option(
+        min=1,
+        metavar="N",
+        help="How many runs each config gets. Default: 5. On small data, these are 5 cross-validation folds.",
+    ),
 ]
 Margin = Annotated[
     float | None,
@@ -77,7 +83,7 @@ Output = Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="Th
 
 @dataclass(frozen=True)
 class Request:
-    """A parse_arguments command line."""
+    """A parsed command line."""
 
     file: Path | None
     overrides: dict[str, Any]
@@ -86,15 +92,13 @@ class Request:
 
 
 def parse_arguments(arguments: list[str] | None, screen: "Screen") -> tuple[Path | None, dict[str, Any]]:
-    """The config file and the overrides. The first line printed says which config that is."""
+    """Return the config file and the overrides, and print which config is used."""
     from regcli.config.load import QUICKSTART, default_file, parse_overrides
 
     arguments = list(arguments or ())
-    file = (
-        Path(arguments.pop(0))
-        if arguments and ("=" not in arguments[0] or Path(arguments[0][:250]).is_file())
-        else None
-    )
+    file = None
+    if arguments and ("=" not in arguments[0] or Path(arguments[0][:250]).is_file()):
+        file = Path(arguments.pop(0))
     used = file or default_file()
     screen.line(
         "Config: the packaged quickstart (there is no config.yaml here)" if used == QUICKSTART else f"Config: {used}",
@@ -104,7 +108,7 @@ def parse_arguments(arguments: list[str] | None, screen: "Screen") -> tuple[Path
 
 
 def with_training_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Spell out a command's `**where` as the options that every training command has, so that typer sees them."""
+    """Replace a command's `**where` with the options that all training commands share, so that typer sees them."""
 
     def shared(
         runs: Runs = Path("runs"),

@@ -6,7 +6,7 @@ from regcli.cli.options import Arguments, Force, Output, parse_arguments
 
 
 def preview(arguments: Arguments = None, output: Output = Path("preview.png"), force: Force = False) -> None:
-    """Draw what the network will see."""
+    """Draw training images as the network sees them, with augmentation."""
     from regcli import api
     from regcli.cli.screen import Screen
 

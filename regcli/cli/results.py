@@ -18,6 +18,7 @@ from regcli.store.folder import RunFolder
 from regcli.store.records import Epoch, Result
 
 Command = Callable[[dict[str, Any]], list[str]]  # the user's own command, with further overrides
+MAX_FINDINGS = 10
 
 
 def loss_chart(history: Sequence[Epoch], epochs: int, width: int, best_epoch: int | None = None) -> Text:
@@ -39,13 +40,17 @@ def show_results(screen: Screen, results: Sequence[Result], command: Command) ->
             screen.line(verdict("failed"), f" (seed {result.seed}): {result.error}")
     if not (ended := [result for result in results if result.diagnosis]):
         return
-    (_show_one if len(results) == 1 else _show_many)(screen, ended)
+    if len(results) == 1:
+        _show_one(screen, ended[0])
+    else:
+        _show_many(screen, ended)
     verdicts = Counter(result.diagnosis.verdict for result in ended if result.diagnosis)
     word, count = verdicts.most_common(1)[0]
     typical = next(result for result in ended if result.diagnosis and result.diagnosis.verdict == word)
     diagnosis = typical.diagnosis
     assert diagnosis
     screen.line()
+    _show_findings(screen, typical)
     among = f" in {count} of {len(results)} runs. Seed {typical.seed}:" if len(results) > 1 else "."
     screen.line(text("Diagnosis: ", "bold"), verdict(word), f"{among} {diagnosis.summary}")
     for cause in diagnosis.causes:
@@ -56,17 +61,25 @@ def show_results(screen: Screen, results: Sequence[Result], command: Command) ->
     screen.line(f"Saved in {typical.path if len(results) == 1 else Path(typical.path).parent}", style="dim")
 
 
-def _show_one(screen: Screen, results: Sequence[Result]) -> None:
-    result = results[0]
+def _show_findings(screen: Screen, result: Result) -> None:
+    """Show the problems in the data. They come before the diagnosis, because no regularizer fixes them."""
+    if not result.findings:
+        return
+    screen.line("Check the data first:", style="bold yellow")
+    for finding in result.findings[:MAX_FINDINGS]:
+        screen.line(f"  • {finding.text}")
+    if len(result.findings) > MAX_FINDINGS:
+        screen.line(f"  result.json lists {len(result.findings) - MAX_FINDINGS:,} more.")
+    screen.line()
+
+
+def _show_one(screen: Screen, result: Result) -> None:
     best = result.best
     if best is None:
         return
     if screen.console.is_terminal and result.epochs > 1:
-        screen.show(
-            loss_chart(
-                RunFolder(Path(result.path)).read_history(), result.epochs, min(screen.console.width, 100), best.epoch
-            )
-        )
+        history = RunFolder(Path(result.path)).read_history()
+        screen.show(loss_chart(history, result.epochs, min(screen.console.width, 100), best.epoch))
         screen.line()
     table = score_table(result)
     screen.line(table.title, style="bold")
@@ -79,7 +92,7 @@ def _show_many(screen: Screen, results: Sequence[Result]) -> None:
     metric = results[0].metric
     folded = "fold" in results[0].config["data"]
 
-    def row(result: Result) -> list[str | Text]:
+    def make_row(result: Result) -> list[str | Text]:
         best = result.best if result.status == "done" else None
         scores = [
             formatted(metric, getattr(best, s)[metric]) if best and getattr(best, s) else ""
@@ -94,7 +107,9 @@ def _show_many(screen: Screen, results: Sequence[Result]) -> None:
         ]
 
     screen.table(
-        ["seed", "best epoch", "train", "validation", "test", "diagnosis"], map(row, results[:50]), right=(1, 2, 3, 4)
+        ["seed", "best epoch", "train", "validation", "test", "diagnosis"],
+        map(make_row, results[:50]),
+        right=(1, 2, 3, 4),
     )
     for split, name in (("val", "Out-of-fold" if folded else "Validation"), ("test", "Test")):
         if (arm := Arm(results, split)).outcomes:

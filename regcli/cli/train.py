@@ -23,14 +23,15 @@ def train(
     json: Json = False,
     **where: Any,
 ) -> None:
-    """Train, keep the best checkpoint, give a diagnosis."""
+    """Train a network, keep its best weights, and diagnose the run."""
     from regcli import api
     from regcli.config.load import format_override
 
-    with open_request(arguments, json, where) as asked:
-        results = api.train(asked.file, asked.overrides, seeds=seeds, **asked.where)
+    with open_request(arguments, json, where) as request:
+        results = api.train(request.file, request.overrides, seeds=seeds, **request.where)
 
-    def command(changes: dict[str, Any]) -> list[str]:
+    def make_command(changes: dict[str, Any]) -> list[str]:
+        """Return the words of this command with further overrides."""
         kept = [
             argument
             for argument in arguments or ()
@@ -46,7 +47,7 @@ def train(
 
     from regcli.cli.results import show_results
 
-    show_results(asked.screen, results, command)
+    show_results(request.screen, results, make_command)
     if json:
         print(f"[{', '.join(result.model_dump_json(indent=1) for result in results)}]")
     raise typer.Exit(0 if any(result.status == "done" for result in results) else 1)

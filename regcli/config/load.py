@@ -1,52 +1,30 @@
-"""A config from a file and overrides, with every mistake traced to the place where it was written."""
+"""Making a config from a file and overrides, and deriving one config from another."""
 
+import logging
 import os
-import re
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
 
-from regcli.config import keys, rules
+from regcli.config import keys, plugins, rules, user_code
 from regcli.config.data import PATH_KEYS, VERBATIM_KEYS, is_number
 from regcli.config.keys import Document, require_key
+from regcli.config.mistakes import Origin, explain_validation_error
 from regcli.config.schema import Config, dependent_defaults
-from regcli.config.yaml_text import Lines, parse_yaml, read_yaml, write_yaml
-from regcli.errors import SettingError, UserError, suggest
+from regcli.config.yaml_text import parse_yaml, read_yaml, write_yaml
+from regcli.errors import SettingError, UserError
 from regcli.regularizers import REGULARIZERS
-from regcli.regularizers.base import Problem
+from regcli.regularizers.base import Problem, Regularizer
 from regcli.settings import Range
 
 ConfigSource = Path | str | Mapping[str, Any] | None
 QUICKSTART = Path(__file__).with_name("quickstart.yaml")
+# An override of one of these drops the file's settings that no longer apply.
+SWITCH_KEYS = ("model.name", "model.pretrained", "train.optimizer", "data.task")
 
-
-@dataclass(frozen=True)
-class Origin:
-    """Where each setting of a config was written."""
-
-    file: Path
-    lines: Lines
-    overrides: Document
-
-    @contextmanager
-    def blamed(self) -> Iterator[None]:
-        """Give any mistake in a setting its file and line."""
-        try:
-            yield
-        except SettingError as error:
-            raise UserError(f"{self._place(error.key)}: {error if error.key else error.message}") from None
-
-    def _place(self, key: str) -> str:
-        for override in self.overrides:
-            if f"{key}.".startswith(f"{override}.") or (override.startswith(f"{key}.") and key not in self.lines):
-                return "command line"
-        while key and key not in self.lines:
-            key = key.rpartition(".")[0]
-        return f"{self.file}:{self.lines[key]}" if key else str(self.file)
+logger = logging.getLogger("regcli")
 
 
 def default_file() -> Path:
@@ -54,23 +32,27 @@ def default_file() -> Path:
 
 
 def load(source: ConfigSource = None, overrides: Mapping[str, Any] | None = None) -> tuple[Config, Origin]:
-    file = Path("config") if isinstance(source, Mapping) else default_file() if source is None else Path(source)
-    document, lines = (dict(source), {}) if isinstance(source, Mapping) else read_yaml(file)
-    if not isinstance(document, dict):
-        problem = "the config is empty" if document is None else "this is not a list of `key: value` lines"
-        raise UserError(f"{file}:1: {problem}. The shortest config is `data: {{source: digits}}`.")
-    origin = Origin(file, lines, dict(overrides or {}))
-    document = {"name": file.stem} | _without_defaults(_without_blanks(document))
-    document = keys.changed(document, _anchored({key: keys.value_at(document, key) for key in PATH_KEYS}, file.parent))
+    """Return a checked config, and where its settings were written. This runs the config's plugins."""
+    written, origin = _read_source(source, dict(overrides or {}))
     with origin.blamed():
+        plugin_files = _resolve_plugin_paths(written, origin)
+        schema = plugins.load_schema(plugin_files)
         for key in origin.overrides:
-            require_key(key)
-        document = keys.changed(document, origin.overrides)
-        typed = {key: keys.value_at(document, key) for key in PATH_KEYS}
-        config = validated(keys.changed(document, _anchored(typed, Path.cwd())))
+            require_key(key, schema)
+        written = _resolve_paths(written, origin.file.parent)
+        document = keys.changed(written, origin.overrides, schema) | {"plugins": plugin_files}
+        config = _validate(_resolve_paths(document, Path.cwd()), schema)
+        config = _drop_settings_after_switch(config, written, origin)
         rules.check(config, config.problem())
         _check_space(config)
     return config, origin
+
+
+def load_regularizer_types(file: Path) -> dict[str, type[Regularizer]]:
+    """Return the regularizers that a config file may name. Its plugins run, and its other settings are not checked."""
+    written, origin = _read_source(file, {})
+    with origin.blamed():
+        return plugins.load_schema(_resolve_plugin_paths(written, origin)).regularizer_types
 
 
 def parse_overrides(arguments: Sequence[str]) -> Document:
@@ -86,7 +68,9 @@ def parse_overrides(arguments: Sequence[str]) -> Document:
 
 
 def parse_value(key: str, text: str) -> Any:
-    return text if key in VERBATIM_KEYS and text not in ("", "null") else parse_yaml(text, key)[0]
+    if key in VERBATIM_KEYS and text not in ("", "null"):
+        return text
+    return parse_yaml(text, key)[0]
 
 
 def format_override(key: str, value: Any) -> str:
@@ -101,64 +85,95 @@ def format_value(value: Any) -> str:
 
 def change(config: Config, changes: Document) -> Config:
     """Return the config with some settings changed. Defaults follow the changes, and written settings stay."""
-    return validated(keys.changed(_without_defaults(config.document()), changes))
+    schema = type(config)
+    for key in changes:
+        require_key(key, schema)
+    return _validate(keys.changed(_remove_defaults(config.document()), changes, schema), schema)
 
 
 def vary(config: Config, changes: Document, problem: Problem | None = None) -> Config:
-    """Like `change`, but also drop the settings that can have no effect afterwards, and check the rules."""
+    """Like `change`, but also drop the settings that do not apply afterwards, and check the rules."""
     facts = problem.facts if problem else {}
-    varied = change(config, changes)
-    if inapplicable := [key for key, _ in rules.idle_settings(varied, varied.problem(**facts))]:
-        varied = change(varied, dict.fromkeys(inapplicable))
+    varied, _ = _drop_inapplicable(change(config, changes), facts, lambda key: True)
     rules.check(varied, varied.problem(**facts))
     return varied
 
 
-def _without_defaults(document: Document) -> Document:
+def validated(document: Document) -> Config:
+    """Return the config of a document that may come from anyone, such as a stored run's. No new code runs.
+
+    Its plugins and their regularizers are left out, unless they are those that the running command trains with.
+    """
+    files = document.get("plugins")
+    if not isinstance(files, list) or not files:
+        return _validate(document, Config)
+    if all(user_code.is_pinned(str(file)) for file in files):
+        return _validate(document, plugins.load_schema(files))
+    listed = document.get("regularizers")
+    built_in = {key: value for key, value in listed.items() if key in REGULARIZERS} if isinstance(listed, dict) else {}
+    return _validate(document | {"plugins": [], "regularizers": built_in}, Config)
+
+
+def _validate(document: Document, schema: type[Config]) -> Config:
+    try:
+        return schema.model_validate(document).resolved()
+    except ValidationError as error:
+        raise explain_validation_error(error, schema) from None
+
+
+def _read_source(source: ConfigSource, overrides: Document) -> tuple[Document, Origin]:
+    if isinstance(source, Mapping):
+        file, document, lines = Path("config"), dict(source), dict[str, int]()
+    else:
+        file = default_file() if source is None else Path(source)
+        document, lines = read_yaml(file)
+    if not isinstance(document, dict):
+        problem = "the config is empty" if document is None else "this is not a list of `key: value` lines"
+        raise UserError(f"{file}:1: {problem}. The shortest config is `data: {{source: digits}}`.")
+    # A section whose lines are all commented out is the same as an absent one.
+    sections = {name: value for name, value in document.items() if value is not None or name not in Config.model_fields}
+    return {"name": file.stem} | _remove_defaults(sections), Origin(file, lines, overrides)
+
+
+def _remove_defaults(document: Document) -> Document:
     """Return a saved config without the defaults that regcli filled in, so that they can be resolved again."""
     listed = document.get("from_defaults")
     if not isinstance(listed, list):
         return document
-    choices = [
-        keys.value_at(document, key) for key in ("data.source", "model.name", "train.optimizer", "train.schedule")
-    ]
-    untouched = [
-        key
-        for key, default in dependent_defaults(*choices).items()
-        if key in listed and str(keys.value_at(document, key)) == str(default)
-    ]
-    return keys.changed(document, dict.fromkeys([*untouched, "from_defaults"]))
+    choices = ("data.source", "model.name", "train.optimizer", "train.schedule")
+    defaults = dependent_defaults(*(keys.value_at(document, key) for key in choices))
+    unedited = [key for key in defaults if key in listed and str(keys.value_at(document, key)) == str(defaults[key])]
+    return keys.changed(document, dict.fromkeys([*unedited, "from_defaults"]))
 
 
-def validated(document: Document) -> Config:
+def _drop_settings_after_switch(config: Config, written: Document, origin: Origin) -> Config:
+    """Drop the file's settings that applied to its own model, optimizer or task, and do not apply to the override's."""
+    document = _remove_defaults(config.document())
+    switched = {key: keys.value_at(written, key) for key in SWITCH_KEYS if origin.is_overridden(key)}
+    if not switched:
+        return config
     try:
-        return Config.model_validate(document).resolved()
-    except ValidationError as error:
-        # A misspelt key also shows up as a missing one; the spelling is the cause.
-        raise _explained(min(error.errors(), key=lambda found: found["type"] != "extra_forbidden")) from None
+        before = _validate(keys.changed(document, switched), type(config))
+    except SettingError:
+        return config
+    mistakes = dict(rules.find_inapplicable_settings(before, before.problem()))
+    config, dropped = _drop_inapplicable(config, {}, lambda key: key not in mistakes and _is_from_file(key, origin))
+    for key, reason in dropped.items():
+        logger.warning("Dropped %s (%s) because of the override: %s.", key, origin.locate(key), reason)
+    return config
 
 
-def _explained(found: Any) -> SettingError:
-    path = [part for part in found["loc"] if isinstance(part, str) and not re.fullmatch("<.*>", part)]
-    key, given = ".".join(path), found["input"]
-    if found["type"] == "extra_forbidden":
-        return SettingError(key, keys.unknown(key))
-    if found["type"] == "missing":
-        return SettingError(
-            key, "this is required." + (" For a start: `data: {source: digits}`." if path[0] == "data" else "")
-        )
-    if len(path) == 3 and path[1] in REGULARIZERS and path[2] == REGULARIZERS[path[1]].main:
-        key = key.rpartition(".")[0]
-    if found["type"] == "literal_error":
-        choices = re.findall("'(.*?)'", found["ctx"]["expected"])
-        return SettingError(key, f'unknown value "{given}". {suggest(str(given), choices)}')
-    if isinstance(given, str) and re.match(r"\w\w+:[^\s\\/]", given):
-        return SettingError(key, f'put a space after the colon in "{given[:60]}".')
-    if found["type"] in ("model_type", "dict_type"):
-        return SettingError(key, "this must hold `key: value` lines, indented below it.")
-    message = re.sub(r"^Value error, |, unable to .*", "", found["msg"]).replace("Input should", "it must")
-    hint = " Write numbers with a decimal point." if re.fullmatch(r"\d+,\d+", str(given)) else ""
-    return SettingError(key, f"{message}{'' if isinstance(given, dict) else f', not {str(given)[:60]}'}.{hint}")
+def _is_from_file(key: str, origin: Origin) -> bool:
+    return not origin.is_overridden(key) and not any(override.startswith(f"{key}.") for override in origin.overrides)
+
+
+def _drop_inapplicable(
+    config: Config, facts: Mapping[str, bool | None], may_drop: Callable[[str], bool]
+) -> tuple[Config, dict[str, str]]:
+    """Return the config without the settings that do not apply, and the reason for each dropped key."""
+    inapplicable = rules.find_inapplicable_settings(config, config.problem(**facts))
+    dropped = {key: reason for key, reason in inapplicable if may_drop(key)}
+    return (change(config, dict.fromkeys(dropped)) if dropped else config), dropped
 
 
 def _check_space(config: Config) -> None:
@@ -171,20 +186,31 @@ def _check_space(config: Config) -> None:
             raise SettingError(f"tune.space.{key}", error.message) from None
 
 
-def _without_blanks(document: Document) -> Document:
-    """A section whose lines are all commented out is as good as absent."""
-    return {name: value for name, value in document.items() if value is not None or name not in Config.model_fields}
+def _resolve_plugin_paths(written: Document, origin: Origin) -> list[str]:
+    if "plugins" in origin.overrides:
+        files, folder = origin.overrides["plugins"], Path.cwd()
+    else:
+        files, folder = written.get("plugins"), origin.file.parent
+    files = [files] if isinstance(files, str | Path) else files or []
+    if not isinstance(files, list | tuple) or not all(str(file).endswith(".py") for file in files):
+        raise SettingError("plugins", "this must be a list of Python files, such as [mine.py].")
+    return [_make_absolute(file, folder) for file in files]
 
 
-def _anchored(values: Document, folder: Path) -> Document:
-    """Those values that are paths, made absolute."""
-    return {
-        key: os.path.abspath(folder / os.path.expanduser(value))  # noqa: PTH100, PTH111
-        for key, value in values.items()
-        if isinstance(value, str | Path)
-        and (
-            ".py:" in str(value)
-            if key == "model.name"
-            else key not in ("data.val", "data.test") or not is_number(value)
-        )
-    }
+def _resolve_paths(document: Document, folder: Path) -> Document:
+    """Return the document with its relative paths made absolute."""
+    values = {key: keys.value_at(document, key) for key in PATH_KEYS}
+    paths = {key: _make_absolute(value, folder) for key, value in values.items() if _is_path(key, value)}
+    return keys.changed(document, paths)
+
+
+def _is_path(key: str, value: object) -> bool:
+    if not isinstance(value, str | Path):
+        return False
+    if key == "model.name":
+        return ".py:" in str(value)
+    return key not in ("data.val", "data.test") or not is_number(value)
+
+
+def _make_absolute(path: str | Path, folder: Path) -> str:
+    return os.path.abspath(folder / os.path.expanduser(path))  # noqa: PTH100, PTH111

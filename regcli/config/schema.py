@@ -1,8 +1,8 @@
 """Every setting, with its type, range, default and meaning."""
 
 import re
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
     Discriminator,
@@ -15,6 +15,7 @@ from pydantic import (
 )
 
 from regcli.config.data import IMAGE_SOURCES, PUBLISHED_SETS, SYNTHETIC_SOURCES, Data, is_number
+from regcli.config.snapshot import Snapshot
 from regcli.errors import UserError
 from regcli.regularizers import REGULARIZERS, Regularizer
 from regcli.regularizers.base import OFF, Problem
@@ -60,43 +61,54 @@ class Model(Settings):
     name: str | None = Field(
         None,
         description=(
-            "mlp, cnn, resnet, polynomial, a timm name or FILE.py:FUNCTION. Default: cnn for images, else mlp."
+            "The network: mlp, cnn, resnet, polynomial, a timm model's name, or FILE.py:FUNCTION for your own. "
+            "Default: cnn for images, otherwise mlp."
         ),
     )
     width: int | None = Field(
         None,
         ge=1,
         le=1_000_000,
-        description="Units a layer (mlp: 128), or channels of the first block (cnn, resnet: 32).",
+        description=(
+            "The units in each hidden layer of an mlp (default: 128), "
+            "or the channels in the first block of a cnn or resnet (default: 32)."
+        ),
     )
     depth: int | None = Field(
         None,
         ge=0,
         le=1000,
         description=(
-            "Hidden layers (mlp: 2; 0 is a linear model), blocks (cnn, resnet: 3) or the degree (polynomial: 3)."
+            "The hidden layers of an mlp (default: 2; 0 is a linear model), the blocks of a cnn or resnet "
+            "(default: 3), or the degree of a polynomial (default: 3)."
         ),
     )
     convolutions: int | None = Field(
-        None, ge=1, le=100, description="For a cnn: 3x3 convolutions a block (1). Only the last is pooled."
+        None,
+        ge=1,
+        le=100,
+        description="The 3x3 convolutions in each block of a cnn (default: 1). Pooling follows the last one.",
     )
     bins: int | None = Field(
         None,
         ge=0,
         le=256,
         description=(
-            "For an mlp on rows: also give it each input as this many ramps, "
-            "so that it can follow sharp changes as trees do."
+            "For an mlp on a table: also encode each input as a piecewise-linear function with this many bins, "
+            "so that the network can follow sharp changes as trees do."
         ),
     )
     pretrained: bool = Field(
-        False, description="Start a timm model from its published weights, with their normalization."
+        False,
+        description="Start a timm model from its published weights (transfer learning), with their normalization.",
     )
     freeze: bool = Field(
-        False, description="Train only the last layer of a pretrained model; batch-norm statistics stay fixed too."
+        False, description="Train only the last layer of a pretrained model. Batch-norm statistics stay fixed too."
     )
 
-    mirror: bool = Field(False, description="In evaluation, average the outputs for an image and its mirror image.")
+    mirror: bool = Field(
+        False, description="Test-time augmentation: average the outputs for an image and its mirror image."
+    )
 
     @model_validator(mode="before")
     @classmethod
@@ -105,72 +117,80 @@ class Model(Settings):
 
     @field_validator("bins", "convolutions")
     @classmethod
-    def _neutral_is_absent(cls, value: int | None, field: ValidationInfo) -> int | None:
+    def _treat_neutral_as_absent(cls, value: int | None, field: ValidationInfo) -> int | None:
         return None if value == NEUTRAL[f"model.{field.field_name}"] else value
 
     @property
     def file(self) -> str | None:
-        """The source file of a user's own network."""
+        """The Python file that defines the network, if it is the user's own."""
         return self.name.rpartition(":")[0] if self.name and ".py:" in self.name else None
 
 
 class Train(Settings):
-    epochs: int = Field(30, ge=1, le=1_000_000, description="Passes over the training data.")
-    batch_size: int = Field(64, ge=1, description="Examples a step.")
+    epochs: int = Field(30, ge=1, le=1_000_000, description="The number of passes over the training data.")
+    batch_size: int = Field(64, ge=1, description="The number of examples in each training step.")
     optimizer: Literal["adamw", "adam", "sgd", "muon"] = Field(
-        "adamw", description="adam and adamw are the same: decay is a regularizer."
+        "adamw",
+        description="The optimizer. adam and adamw are the same, because weight decay is set under regularizers.",
     )
-    learning_rate: float | None = Field(None, gt=0, le=1e30, description="The peak rate. Default: 0.003, for sgd 0.05.")
-    momentum: float = Field(0.0, ge=0, lt=1, description="For sgd.")
+    learning_rate: float | None = Field(
+        None, gt=0, le=1e30, description="The peak learning rate. Default: 0.05 for sgd, otherwise 0.003."
+    )
+    momentum: float = Field(0.0, ge=0, lt=1, description="The momentum of sgd.")
     schedule: Literal["cosine", "linear", "constant"] = Field(
-        "cosine", description="How the rate falls to zero after the warm-up."
+        "cosine", description="The learning rate schedule after the warm-up. cosine and linear fall to zero."
     )
     warmup: float | None = Field(
         None,
         ge=0,
         lt=1,
-        description="The share of all steps over which the rate rises. Default: 0.05, under a constant schedule 0.",
+        description=(
+            "The fraction of all steps over which the learning rate rises to its peak. "
+            "Default: 0.05, or 0 with a constant schedule."
+        ),
     )
     loss: Literal["mse", "mae"] | None = Field(
-        None, description="For regression: ½(ŷ−y)² (the default) or |ŷ−y|, on standardized targets."
+        None,
+        description="The regression loss, on standardized targets: mse is ½(ŷ−y)² (the default), and mae is |ŷ−y|.",
     )
     metric: Metric | None = Field(
         None,
         description=(
-            "Picks the best epoch and ranks runs. Default: accuracy; "
-            "balanced_accuracy if one class is 4 times another; rmse for regression."
+            "The metric that picks the best epoch and ranks runs. Default: accuracy, or balanced_accuracy if one class "
+            "is 4 times as large as another, or rmse for regression."
         ),
     )
     class_weights: Literal["balanced"] | None = Field(
-        None, description="Weigh the training loss so that every class counts alike."
+        None, description="For imbalanced data: weight the training loss so that every class counts equally."
     )
     precision: Literal["auto", "float32", "bfloat16"] = Field(
-        "auto", description="auto takes bfloat16 where the hardware has it and the network is large enough to gain."
+        "auto",
+        description="auto uses bfloat16 (mixed precision) if the hardware has it and the network is large enough.",
     )
     deterministic: bool = Field(
-        False, description="On a GPU, use only kernels that repeat bit for bit. CPU runs always repeat."
+        False, description="On a GPU, use only kernels that are reproducible bit for bit. CPU runs always are."
     )
 
 
 class Tune(Settings):
-    trials: int = Field(40, ge=1, le=100_000, description="How many settings to try.")
+    trials: int = Field(40, ge=1, le=100_000, description="The number of configs to try.")
     target: float | None = Field(None, description="End the search once the validation metric is this good.")
     timeout: float | None = Field(None, gt=0, description="Start no trial after this many seconds of searching.")
     space: dict[str, Dimension] = Field(
         {},
         description=(
-            "KEY: {low, high, factor or step}, or KEY: [choices]. Default: rate, batch size, "
-            "capacity and every regularizer that fits."
+            "The search space, as KEY: {low, high, factor or step} or KEY: [choices]. Default: the learning rate, "
+            "the batch size, the model's size and every regularizer that applies."
         ),
     )
 
 
 class _RegularizerFields(Settings):
-    """One optional field for each entry of `REGULARIZERS`."""
+    """The base of the `regularizers` section. A regularizer that is off is None."""
 
     @field_validator("*", mode="wrap")
     @classmethod
-    def _off_is_absent(cls, value: Any, validate: Any) -> Regularizer | None:
+    def _treat_off_as_absent(cls, value: Any, validate: Any) -> Regularizer | None:
         if value is None or str(value).lower() in OFF or (is_number(value) and float(value) == 0):
             return None
         regularizer = validate(value)
@@ -180,21 +200,37 @@ class _RegularizerFields(Settings):
         return ((name, regularizer) for name, regularizer in self if regularizer is not None)
 
 
+def make_regularizers_section(types: Mapping[str, type[Regularizer]]) -> type[_RegularizerFields]:
+    """Return the class of the `regularizers` section, with one optional field for each of these types."""
+    fields: dict[str, Any] = {
+        name: (kind | None, Field(None, description=kind.card.does)) for name, kind in types.items()
+    }
+    return create_model("Regularizers", __base__=_RegularizerFields, **fields)
+
+
 if TYPE_CHECKING:
     Regularizers = _RegularizerFields
 else:
-    Regularizers = create_model(
-        "Regularizers",
-        __base__=_RegularizerFields,
-        **{name: (kind | None, Field(None, description=kind.card.does)) for name, kind in REGULARIZERS.items()},
-    )
+    Regularizers = make_regularizers_section(REGULARIZERS)
 
 
 class Config(Settings):
+    # Every regularizer that this config may name, by its key. The class of a config with plugins has more.
+    regularizer_types: ClassVar[dict[str, type[Regularizer]]] = REGULARIZERS
+    plugin_snapshots: ClassVar[tuple[Snapshot, ...]] = ()
+
     name: str = Field(
-        "run", min_length=1, max_length=200, description="Names the run's folder. Default: the file's stem."
+        "run",
+        min_length=1,
+        max_length=200,
+        description="The start of the run folder's name. Default: the config file's name.",
     )
-    seed: int = Field(0, ge=0, description="Decides initialization, order, dropout and augmentation.")
+    seed: int = Field(
+        0, ge=0, description="The random seed for the initial weights, the data order, dropout and augmentation."
+    )
+    plugins: tuple[str, ...] = Field(
+        (), description="Python files that define further regularizers, as subclasses of `regcli.Regularizer`."
+    )
     data: Data
     model: Model = Field(default_factory=Model)
     train: Train = Field(default_factory=Train)
@@ -209,21 +245,12 @@ class Config(Settings):
     )
 
     @property
-    def regularizer_types(self) -> dict[str, type[Regularizer]]:
-        """Every regularizer that this config may name, by its key."""
-        return REGULARIZERS
-
-    @property
     def active_regularizers(self) -> list[Regularizer]:
         return [regularizer for _, regularizer in self.regularizers.items()]
 
     def using(self, hook: str) -> list[Regularizer]:
-        """The regularizers that act through this hook."""
-        return [
-            regularizer
-            for regularizer in self.active_regularizers
-            if getattr(type(regularizer), hook) is not getattr(Regularizer, hook)
-        ]
+        """Return the active regularizers that override this hook."""
+        return [regularizer for regularizer in self.active_regularizers if regularizer.overrides(hook)]
 
     def resolved(self) -> Self:
         """Return the config with its dependent defaults filled in, and listed in `from_defaults`."""
@@ -239,7 +266,7 @@ class Config(Settings):
         return self.model_copy(update={**sections, "from_defaults": tuple(filled)})
 
     def problem(self, **known: bool | None) -> Problem:
-        """What the config alone tells of the problem, and what is `known` from the data."""
+        """Return the facts about the problem that the config gives, updated with those `known` from the data."""
         source, task = self.data.source, self.data.task
         if source in ("digits", *PUBLISHED_SETS, "curve", *SYNTHETIC_SOURCES):
             task = "regression" if source in ("curve", "mujoco") else "classification"
@@ -260,10 +287,11 @@ class Config(Settings):
         )
 
     def document(self) -> dict[str, Any]:
-        """As plain values, the way a YAML file gives them; validating it gives this config again."""
+        """Return the config as plain values, as in a YAML file. Loading them gives this config again."""
         document = self.model_dump(mode="json", exclude_none=True, exclude={"tune"})
-        if not self.from_defaults:
-            del document["from_defaults"]
+        for key in ("plugins", "from_defaults"):
+            if not document[key]:
+                del document[key]
         if self.data.target and len(self.data.target) == 1:
             document["data"]["target"] = self.data.target[0]
         if tune := self.tune.model_dump(mode="json", exclude_defaults=True):

@@ -1,7 +1,7 @@
-"""YAML to plain values, remembering the line of every key.
+"""Reading YAML as plain values, with the line of every key.
 
 Scalars stay text, and the schema decides what they mean. So `1e-3` can be a number while a column called `no` or `010`
-keeps its name, none of which holds under YAML's own typing.
+keeps its name. YAML's own typing gets both wrong.
 """
 
 import re
@@ -15,6 +15,7 @@ from regcli.errors import UserError
 MAX_BYTES = 1_000_000
 MAX_DEPTH = 50
 MAX_VALUES = 100_000
+UNUSUAL_SPACES = "\u00a0\u2000-\u200a\u202f\u3000"
 
 Lines = dict[str, int]  # dotted key -> line number
 
@@ -31,9 +32,11 @@ def read_yaml(path: Path) -> tuple[Any, Lines]:
 
 
 def parse_yaml(content: bytes | str, origin: str) -> tuple[Any, Lines]:
+    """Return the values in YAML text, and the line of each key. Messages name the text by `origin`."""
     try:
-        _refuse_deep_nesting(content, origin)
-        root = yaml.compose(content, yaml.SafeLoader)
+        text = _replace_unusual_spaces(yaml.reader.Reader(content).prefix(len(content)).rstrip("\0"))
+        _refuse_deep_nesting(text, origin)
+        root = yaml.compose(text, yaml.SafeLoader)
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
         problem = f"not valid YAML: {' '.join(filter(None, [error.context, error.problem]))}."
@@ -46,7 +49,7 @@ def parse_yaml(content: bytes | str, origin: str) -> tuple[Any, Lines]:
         line = content[: error.position].count(b"\n") + 1 if isinstance(content, bytes) else 1
         raise UserError(f"{origin}:{line}: this is not UTF-8 text. Save the file as UTF-8.") from None
     reader = _Reader(origin)
-    return (reader.value(root, "", 0) if root else None), reader.lines
+    return (reader.read_node(root, "", 0) if root else None), reader.lines
 
 
 def write_yaml(document: Any, inline: bool = False) -> str:
@@ -54,14 +57,26 @@ def write_yaml(document: Any, inline: bool = False) -> str:
     return text.removesuffix("...\n").strip() if inline else text
 
 
-def _refuse_deep_nesting(content: bytes | str, origin: str) -> None:
+def _replace_unusual_spaces(text: str) -> str:
+    """Replace no-break spaces where YAML needs plain ones. They come with text that is copied from a web page."""
+    runs = re.compile(rf"[ {UNUSUAL_SPACES}]+")
+
+    def replace(run: re.Match[str]) -> str:
+        before, after = text[run.start() - 1 : run.start()], text[run.end() : run.end() + 1]
+        is_syntax = before in "\ufeff\n:,-[{" or after in "\r\n#:,]}"
+        return " " * len(run[0]) if is_syntax else run[0]  # Inside a name, the space is part of that name.
+
+    return runs.sub(replace, text)
+
+
+def _refuse_deep_nesting(content: str, origin: str) -> None:
     depth = 0
     for count, event in enumerate(yaml.parse(content, yaml.SafeLoader)):
         depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
-        _hold_to_limits(depth, count, origin)
+        _check_limits(depth, count, origin)
 
 
-def _hold_to_limits(depth: int, count: int, origin: str) -> None:
+def _check_limits(depth: int, count: int, origin: str) -> None:
     if depth > MAX_DEPTH or count > MAX_VALUES:
         raise UserError(
             f"{origin}: a config may nest {MAX_DEPTH} deep and hold {MAX_VALUES:,} values, aliases included."
@@ -73,13 +88,13 @@ class _Reader:
         self.origin, self.count = origin, 0
         self.lines: Lines = {}
 
-    def value(self, node: yaml.Node, key: str, depth: int) -> Any:
+    def read_node(self, node: yaml.Node, key: str, depth: int) -> Any:
         self.count += 1
-        _hold_to_limits(depth, self.count, self.origin)
+        _check_limits(depth, self.count, self.origin)
         if isinstance(node, yaml.ScalarNode):
             return None if node.tag.endswith(":null") else node.value
         if isinstance(node, yaml.SequenceNode):
-            return [self.value(item, key, depth + 1) for item in node.value]
+            return [self.read_node(item, key, depth + 1) for item in node.value]
         merged: dict[str, Any] = {}
         mapping: dict[str, Any] = {}
         for name_node, item in node.value:
@@ -88,7 +103,7 @@ class _Reader:
                 raise UserError(f"{self.origin}:{line}: a key must be plain text.")
             name = name_node.value
             if name == "<<" and isinstance(item, yaml.MappingNode):
-                merged |= self.value(item, key, depth + 1)
+                merged |= self.read_node(item, key, depth + 1)
                 continue
             if re.fullmatch(r"\w+:\S+", name):
                 raise UserError(f'{self.origin}:{line}: put a space after the colon in "{name}".')
@@ -96,5 +111,5 @@ class _Reader:
             if name in mapping:
                 raise UserError(f'{self.origin}:{line}: "{name}" is already set on line {self.lines[path]}. Keep one.')
             self.lines[path] = line
-            mapping[name] = self.value(item, path, depth + 1)
+            mapping[name] = self.read_node(item, path, depth + 1)
         return merged | mapping

@@ -10,11 +10,12 @@ from pathlib import Path
 from typing import Any
 
 from regcli.config.data import Data
+from regcli.config.plugins import read_user_code
 from regcli.data.dataset import Dataset
 from regcli.errors import UserError
 from regcli.execution.local import ATTEMPTS
-from regcli.execution.node import Ended, Files, Parcel
-from regcli.execution.ray_connection import connected, version_check
+from regcli.execution.node import Ended, Files, Request
+from regcli.execution.ray_connection import connect, make_version_check
 from regcli.execution.task import Report, Task, Update
 from regcli.resources import cores
 from regcli.store import atomic
@@ -23,7 +24,7 @@ from regcli.store.records import Result
 
 
 @dataclass(frozen=True)
-class _Flight:
+class _SubmittedTask:
     task: Task
     locks: ExitStack
 
@@ -41,23 +42,29 @@ class Cluster:
         if device not in ("auto", "cpu", "cuda"):
             raise UserError(f"--device {device}: on a cluster, give auto, cpu or cuda. Ray picks the GPU.")
         self.load, self.workers, self.connection = load, workers, ExitStack()
-        self.ray = connected(address, cpus * workers if workers else max(cpus, cores()), self.connection)
+        self.ray = connect(address, cpus * workers if workers else max(cpus, cores()), self.connection)
         self.references: dict[object, Any] = {}
-        self.flights: dict[Any, _Flight] = {}
+        self.submitted: dict[Any, _SubmittedTask] = {}
         has_gpus = self.ray.cluster_resources().get("GPU", 0) > 0
         self.cpus, self.gpus = cpus, gpus or float(device == "cuda" or (device == "auto" and has_gpus))
-        mismatch = version_check()
+        mismatch = make_version_check()
 
-        def entry(parcel: bytes) -> Iterator[object]:  # checked again here, since nodes may join at any time
+        def run_on_node(request: bytes) -> Iterator[object]:
+            # The versions are checked again here, since nodes may join at any time.
             if problem := mismatch():
                 yield problem
+                return
+            from regcli.execution.node import run_request
+
+            try:
+                unpacked = pickle.loads(request)  # This loads the plugins, which may need a package that is not here.
+            except UserError as error:
+                yield f"On a node of the cluster: {error}"
             else:
-                from regcli.execution.node import work
+                yield from run_request(unpacked)
 
-                yield from work(pickle.loads(parcel))
-
-        # Ray's own retries would start again from the first checkpoint, and after running out of memory never end.
-        self.remote = self.ray.remote(num_cpus=self.cpus, num_gpus=self.gpus, max_retries=0, max_calls=0)(entry)
+        # Ray's own retries would ignore newer checkpoints, and would never end for a run that is out of memory.
+        self.remote = self.ray.remote(num_cpus=self.cpus, num_gpus=self.gpus, max_retries=0, max_calls=0)(run_on_node)
         try:
             self._check_nodes(address, mismatch)
         except BaseException:
@@ -74,26 +81,26 @@ class Cluster:
 
     def run(self, tasks: Sequence[Task], report: Report) -> Iterator[tuple[Task, BaseException | None]]:
         waiting, losses = deque(tasks), Counter[Path]()
-        looked, window = 0.0, 0
-        while waiting or self.flights:
-            if time.monotonic() - looked > 1:
+        last_check, window = 0.0, 0
+        while waiting or self.submitted:
+            if time.monotonic() - last_check > 1:
                 # More tasks than fit are submitted, which keeps workers busy and tells an autoscaler to add nodes.
-                looked, window = time.monotonic(), self.workers or 2 * self.width + 2
-            for _ in range(min(len(waiting), window - len(self.flights))):
-                if not self._submitted(task := waiting.popleft()):
+                last_check, window = time.monotonic(), self.workers or 2 * self.width + 2
+            for _ in range(min(len(waiting), window - len(self.submitted))):
+                if not self._submit(task := waiting.popleft()):
                     waiting.append(task)
-            if not self.flights:
-                time.sleep(0.2)  # another command holds all that is left
+            if not self.submitted:
+                time.sleep(0.2)  # Another command is training all the runs that are left.
                 continue
-            for stream in self.ray.wait(list(self.flights), timeout=1)[0]:
-                task = self.flights[stream].task
+            for stream in self.ray.wait(list(self.submitted), timeout=1)[0]:
+                task = self.submitted[stream].task
                 try:
                     message = self.ray.get(next(stream))
                 except (self.ray.exceptions.RayError, StopIteration) as error:
-                    self.flights.pop(stream).locks.close()
+                    self.submitted.pop(stream).locks.close()
                     losses[task[0].folder] += 1
                     if losses[task[0].folder] < ATTEMPTS:
-                        waiting.appendleft(task)  # it goes on from the last checkpoint that came back
+                        waiting.appendleft(task)  # It resumes from the last checkpoint that came back.
                     else:
                         yield task, RuntimeError(f"its worker was lost {ATTEMPTS} times ({type(error).__name__})")
                     continue
@@ -102,14 +109,14 @@ class Cluster:
                 if isinstance(message, Update):
                     report(message)
                 elif isinstance(message, Files):
-                    _store(message, task)
+                    _write_files(message, task)
                 elif isinstance(message, Ended):
-                    self.flights.pop(stream).locks.close()
+                    self.submitted.pop(stream).locks.close()
                     yield task, message.error
 
     def close(self) -> None:
-        for flight in self.flights.values():
-            flight.locks.close()
+        for submitted in self.submitted.values():
+            submitted.locks.close()
         self.connection.close()
 
     def _check_nodes(self, address: str, mismatch: Callable[[], str | None]) -> None:
@@ -135,51 +142,49 @@ class Cluster:
             for problem in filter(None, self.ray.get(asked)):
                 raise UserError(problem)
 
-    def _submitted(self, task: Task) -> bool:
-        """False if another command is training one of its runs."""
+    def _submit(self, task: Task) -> bool:
+        """Send a task to the cluster. Return False if another command is training one of its runs."""
         with ExitStack() as locks:
             if not all(try_lock(job.folder, locks) for job in task):
                 return False
             todo = tuple(job for job in task if not RunFolder(job.folder).finished)
             files = [RunFolder(job.folder).checkpoint_file for job in todo]
-            source = task[0].config.model.file
-            parcel = Parcel(
+            request = Request(
                 task=todo,
-                datasets=[self._shipped(job.config.data) for job in todo],
+                datasets=[self._put_dataset(job.config.data) for job in todo],
                 checkpoints=[file.read_bytes() if file.exists() else None for file in files],
-                network_source=Path(source).read_bytes() if source else None,
+                code=[snapshot for job in todo for snapshot in read_user_code(job.config)],
                 device="cuda" if self.gpus else "cpu",
                 threads=self.cpus,
             )
-            self.flights[self.remote.remote(self.ray.cloudpickle.dumps(parcel))] = _Flight(task, locks.pop_all())
+            self.submitted[self.remote.remote(self.ray.cloudpickle.dumps(request))] = _SubmittedTask(
+                task, locks.pop_all()
+            )
         return True
 
-    def _shipped(self, data: Data) -> Any:
-        """The dataset in the object store. Its images are stored apart, once for all its folds and subsets."""
+    def _put_dataset(self, data: Data) -> Any:
+        """Return a reference to the dataset in the object store. Images are stored once for all folds and subsets."""
         if data not in self.references:
             dataset, shared = self.load(data), {}
             for name in ("train", "val", "test") if dataset.preprocessing.images else ():
                 split = getattr(dataset, name)
                 if id(split.x) not in self.references:
-                    self.references[id(split.x)] = (
-                        self.ray.put(split.x),
-                        split.x,
-                    )  # held, so that the id stays its own
+                    # The array is kept too, so that no other object gets its id.
+                    self.references[id(split.x)] = (self.ray.put(split.x), split.x)
                 shared[name] = replace(split, x=self.references[id(split.x)][0])
             self.references[data] = self.ray.put(replace(dataset, **shared))
         return self.references[data]
 
 
-def _store(files: Files, task: Task) -> None:
+def _write_files(files: Files, task: Task) -> None:
     """Write what a node sent as a local worker would have, with the result last."""
     job = next(job for job in task if job.folder == files.folder)
     folder = RunFolder(job.folder)
     folder.write_config(job.config)
     for name in files.contents.keys() & RUN_FILES:
-        atomic.write(folder.path / name, files.contents[name])
+        if name == "metrics.csv":
+            folder.write_history_file(files.contents[name])
+        else:
+            atomic.write(folder.path / name, files.contents[name])
     if "result.json" in files.contents:
-        folder.write_result(
-            Result.model_validate_json(files.contents["result.json"]).model_copy(
-                update={"config": job.config.document()}
-            )
-        )
+        folder.write_result(Result.model_validate_json(files.contents["result.json"]))

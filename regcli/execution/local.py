@@ -1,4 +1,4 @@
-"""Executors on this machine: this very process, or long-lived worker processes."""
+"""Executors on this machine: this process itself, or long-lived worker processes."""
 
 import os
 import pickle
@@ -9,23 +9,25 @@ import threading
 from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
 from regcli.config.data import Data
+from regcli.config.plugins import read_user_code
+from regcli.config.snapshot import Snapshot
+from regcli.config.user_code import locate_in_user_code
 from regcli.data.dataset import Dataset
+from regcli.errors import is_interrupt
 from regcli.execution.task import Report, Task, Update, execute
 from regcli.resources import cores
 
 ATTEMPTS = 3  # for a task whose worker dies
+GPU_DEVICE_FILES = ("/dev/nvidiactl", "/dev/dxg", "/dev/kfd")
 
 
-def devices(name: str) -> list[str]:
-    """The devices that `--device` stands for. torch is asked only where there may be an accelerator."""
-    if (
-        name == "auto"
-        and sys.platform == "linux"
-        and not any(map(os.path.exists, ("/dev/nvidiactl", "/dev/dxg", "/dev/kfd")))
-    ):
+def list_devices(name: str) -> list[str]:
+    """Return the devices that `--device` stands for. torch is loaded only if there may be an accelerator."""
+    if name == "auto" and sys.platform == "linux" and not any(map(os.path.exists, GPU_DEVICE_FILES)):
         name = "cpu"
     if name == "cpu":
         return [name]
@@ -48,7 +50,9 @@ class InProcess:
             try:
                 execute(task, self.load, self.device, cores(), report)
             except Exception as error:
-                yield task, error
+                if is_interrupt(error):  # A library turned Ctrl-C into an error of its own.
+                    raise KeyboardInterrupt from None
+                yield task, locate_in_user_code(error)
             else:
                 yield task, None
 
@@ -56,10 +60,19 @@ class InProcess:
         pass
 
 
+@dataclass(frozen=True)
+class Request:
+    """A task, as it is sent to a worker."""
+
+    task: Task
+    tables: dict[Data, Dataset]
+    code: list[Snapshot]
+
+
 class Workers:
     """Each worker imports torch once, and has its share of the cores or one GPU.
 
-    A table comes with its task, since reading it is far slower than passing it on. Workers open other data themselves.
+    A table is sent with its task, since that is far quicker than reading it again. Workers open other data themselves.
     """
 
     def __init__(self, load: Callable[[Data], Dataset], width: int, device_names: list[str]) -> None:
@@ -74,53 +87,56 @@ class Workers:
         busy: dict[int, Task] = {}
         while waiting or busy:
             idle = [slot for slot in range(self.width) if slot not in busy][: len(waiting)]
-            for slot in idle:  # all of them first, because sending waits for the worker to read
+            for slot in idle:  # Start them all first, because sending waits until the worker reads.
                 if slot not in self.processes:
                     self._start(slot)
             for slot in idle:
                 busy[slot] = waiting.popleft()
                 self._send(slot, busy[slot])
-            slot, message = self.inbox.get()
+            try:
+                slot, message = self.inbox.get(timeout=0.2)  # On Windows, Ctrl-C cannot end a wait with no timeout.
+            except queue.Empty:
+                continue
             if isinstance(message, Update):
                 report(message)
             elif message is not EOFError:
                 yield busy.pop(slot), message
             else:
-                status = _end(self.processes.pop(slot))
+                status = _stop(self.processes.pop(slot))
                 if task := busy.pop(slot, None):
                     deaths[task[0].folder] += 1
                     if deaths[task[0].folder] < ATTEMPTS:
-                        waiting.appendleft(task)  # it goes on from its checkpoint
+                        waiting.appendleft(task)  # It resumes from its checkpoint.
                     else:
-                        yield (
-                            task,
-                            RuntimeError(
-                                f"its worker died {ATTEMPTS} times (status {status}), perhaps for lack of memory"
-                            ),
-                        )
+                        reason = f"its worker died {ATTEMPTS} times (status {status}), perhaps for lack of memory"
+                        yield task, RuntimeError(reason)
 
     def _start(self, slot: int) -> None:
         threads = str(self.threads)
+        search_path = os.pathsep.join(map(os.path.abspath, sys.path))
         process = self.processes[slot] = subprocess.Popen(
             [sys.executable, "-P", "-m", "regcli.execution.worker", self.devices[slot], threads],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            env=os.environ | {"OMP_NUM_THREADS": threads, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
-            start_new_session=True,  # Ctrl-C reaches this process only, which then ends the workers
+            env=os.environ | {"OMP_NUM_THREADS": threads, "PYTHONPATH": search_path},
+            # Ctrl-C must reach only this process, which then ends the workers. The second option is for Windows.
+            start_new_session=True,
+            creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
         )
         threading.Thread(target=self._listen, args=(slot, process), daemon=True).start()
 
     def _send(self, slot: int, task: Task) -> None:
         tables = {data: self.load(data) for job in task if (data := job.config.data).source == "table"}
+        code = [snapshot for job in task for snapshot in read_user_code(job.config)]
         pipe = self.processes[slot].stdin
         assert pipe
-        with suppress(BrokenPipeError):  # the listener reports the death
-            pickle.dump((task, tables), pipe, pickle.HIGHEST_PROTOCOL)
+        with suppress(OSError):  # The worker has died, which the listener reports.
+            pickle.dump(Request(task, tables, code), pipe, pickle.HIGHEST_PROTOCOL)
             pipe.flush()
 
     def _listen(self, slot: int, process: subprocess.Popen[bytes]) -> None:
         assert process.stdout
-        with process.stdout, suppress(EOFError, pickle.UnpicklingError):
+        with process.stdout, suppress(EOFError, OSError, pickle.UnpicklingError):
             while True:
                 self.inbox.put((slot, pickle.load(process.stdout)))
         self.inbox.put((slot, EOFError))
@@ -129,12 +145,12 @@ class Workers:
         for process in self.processes.values():
             process.kill()
         for process in self.processes.values():
-            _end(process)
+            _stop(process)
 
 
-def _end(process: subprocess.Popen[bytes]) -> int:
+def _stop(process: subprocess.Popen[bytes]) -> int:
     process.kill()
-    with suppress(BrokenPipeError):
+    with suppress(OSError):
         assert process.stdin
         process.stdin.close()
     return process.wait()

@@ -1,4 +1,4 @@
-"""Joining a Ray cluster or starting a private one, and making sure that its nodes would train alike."""
+"""Joining a Ray cluster or starting a private one, and checking that its nodes have the same versions."""
 
 import logging
 import os
@@ -21,10 +21,15 @@ from regcli.store.folder import ARITHMETIC
 # Ray reads this when it is imported. Without it, Ray on Linux swaps 127.0.0.1 for the machine's routable address.
 LOOPBACK_ONLY = "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"
 USERS_HOME = "REGCLI_USERS_HOME"
+HOME_VARIABLES = ("HOME", "USERPROFILE")  # Windows uses the second.
+TOKEN_HELP = (
+    "the cluster's authentication token is missing here, or differs. Copy ~/.ray/auth_token from the head node to "
+    "this machine. If the cluster was started with RAY_AUTH_MODE=disabled, set that here too."
+)
 
 
-def connected(address: str, cpus: int, held: ExitStack) -> Any:
-    """The `ray` module, connected until `held` closes."""
+def connect(address: str, cpus: int, held: ExitStack) -> Any:
+    """Return the `ray` module, connected to the cluster until `held` closes."""
     private = address == "local"
     if private and "ray" in sys.modules and os.environ.get(LOOPBACK_ONLY) != "0":
         raise UserError(
@@ -45,9 +50,11 @@ def connected(address: str, cpus: int, held: ExitStack) -> Any:
     options: dict[str, Any] = {"num_cpus": cpus, "include_dashboard": False} if private else {}
     try:
         # The address "local" starts a new cluster even if RAY_ADDRESS is set or another one is running.
-        with _quiet_home(held) if private else nullcontext():
+        with _use_private_home(held) if private else nullcontext():
             held.callback(ray.shutdown)
             ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **options)
+    except ray.exceptions.AuthenticationError:
+        raise UserError(f"--cluster {address}: {TOKEN_HELP}") from None
     except (ConnectionError, RuntimeError, ValueError) as error:
         raise UserError(f"--cluster {address}: {' '.join(str(error).split())[:400]}") from None
     if threading.current_thread() is threading.main_thread():
@@ -56,13 +63,15 @@ def connected(address: str, cpus: int, held: ExitStack) -> Any:
 
 
 @contextmanager
-def _quiet_home(held: ExitStack) -> Iterator[None]:
-    """Even with usage reporting off, Ray asks the clouds' metadata servers where it runs, unless the home folder has a
-    cluster file. So its processes start in a home that has one. Tasks go back to the user's own.
+def _use_private_home(held: ExitStack) -> Iterator[None]:
+    """Start Ray's processes in a temporary home folder. Tasks switch back to the user's own.
+
+    Even with usage reporting off, Ray asks the clouds' metadata servers where it runs, unless the home folder has a
+    cluster file. This one has such a file, and it also receives the private cluster's authentication token.
     """
     home, before = held.enter_context(TemporaryDirectory(prefix="regcli-ray-")), dict(os.environ)
     Path(home, "ray_bootstrap_config.yaml").write_text("{}")
-    changes = {"HOME": home, USERS_HOME: str(Path.home()), "PYTHONUSERBASE": site.getuserbase()}
+    changes = dict.fromkeys(HOME_VARIABLES, home) | {USERS_HOME: str(Path.home()), "PYTHONUSERBASE": site.getuserbase()}
     os.environ |= changes
     try:
         yield
@@ -73,7 +82,7 @@ def _quiet_home(held: ExitStack) -> Iterator[None]:
 
 
 def _require_reachable(address: str) -> None:
-    """Ray itself would go on trying for minutes."""
+    """Refuse an address where nothing answers. Ray itself would keep trying for minutes."""
     host, _, port = address.rpartition(":")
     if "://" in address or not host or not port.isdigit():
         raise UserError(f'--cluster: "{address}" is not local, auto or the head node\'s HOST:PORT.')
@@ -85,8 +94,8 @@ def _require_reachable(address: str) -> None:
         ) from None
 
 
-def version_check() -> Callable[[], str | None]:
-    """A function for a node to run, which says what differs there. It travels by value, so it needs no regcli."""
+def make_version_check() -> Callable[[], str | None]:
+    """Return a function that says how a node's versions differ. It is pickled by value, so it needs no regcli."""
     mine = f"regcli {__version__} (arithmetic {ARITHMETIC}) and torch {version('torch').partition('+')[0]}"
 
     def mismatch() -> str | None:
@@ -102,10 +111,8 @@ def version_check() -> Callable[[], str | None]:
             )
         except ImportError as error:
             theirs = f"no {error.name}"
-        return (
-            None
-            if theirs == mine
-            else f"The node {platform.node()} has {theirs}, but this machine has {mine}. Install the same versions."
-        )
+        if theirs == mine:
+            return None
+        return f"The node {platform.node()} has {theirs}, but this machine has {mine}. Install the same versions."
 
     return mismatch

@@ -15,13 +15,13 @@ class Board:
             )
         from tensorboard.summary import Writer
 
-        self.make, self.writers = Writer, dict[Path, Writer]()
+        self.writer_type, self.writers = Writer, dict[Path, Writer]()
 
     def add(self, folder: Path, rows: list[Epoch]) -> None:
         if rows and folder not in self.writers:
-            for earlier in (folder / "tensorboard").glob("events.*"):  # a resumed run sends its whole curve again
+            for earlier in (folder / "tensorboard").glob("events.*"):  # A resumed run sends its whole curve again.
                 earlier.unlink()
-            self.writers[folder] = self.make(str(folder / "tensorboard"))
+            self.writers[folder] = self.writer_type(str(folder / "tensorboard"))
         for row in rows:
             for name, value in row.items():
                 split, _, metric = name.partition("_")
@@ -31,6 +31,7 @@ class Board:
                     )
 
     def close(self, folder: Path | None = None) -> None:
-        for some in [folder] if folder else list(self.writers):
-            if writer := self.writers.pop(some, None):
+        """Close one run's writer, or all of them."""
+        for closing in [folder] if folder else list(self.writers):
+            if writer := self.writers.pop(closing, None):
                 writer.close()

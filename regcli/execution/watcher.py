@@ -1,4 +1,4 @@
-"""How a display follows what a runner does."""
+"""The callbacks through which a display follows a runner."""
 
 from __future__ import annotations
 
@@ -14,22 +14,22 @@ if TYPE_CHECKING:
 
 
 class Watcher:
-    """Hears what a runner does. This one says nothing; the terminal's displays override it."""
+    """A runner calls these methods as it works. They do nothing here; the terminal's display overrides them."""
 
     def begin(self, config: Config, dataset: Dataset) -> None:
         """The data is read, and training is about to start."""
 
     def queued(self, jobs: Sequence[Job], metric: str) -> None:
-        pass
+        """These runs are about to be trained, resumed or read."""
 
     def update(self, update: Update) -> None:
-        pass
+        """A run has made progress."""
 
     def ended(self, result: Result, trained: bool) -> None:
-        """`trained` is false for a run that had finished before."""
+        """A run has ended. `trained` is false for a run that had finished before."""
 
     def tried(self, trials: Sequence[Trial], budget: int, metric: str) -> None:
         """A search has scored one more trial."""
 
     def say(self, text: str) -> None:
-        pass
+        """Show a note."""

@@ -1,6 +1,6 @@
-"""What the schema says of itself: regularizer cards, the config reference and the JSON Schema."""
+"""Documentation generated from the schema: `regcli explain`, the config reference and the JSON Schema."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, Literal, get_args, get_origin
 
 from pydantic.fields import FieldInfo
@@ -9,35 +9,43 @@ from regcli.config import keys
 from regcli.config.load import format_value
 from regcli.config.schema import Config
 from regcli.errors import UserError, suggest
-from regcli.regularizers import REGULARIZERS
+from regcli.regularizers import REGULARIZERS, Regularizer
 
 
-def card(name: str) -> list[tuple[str, str]]:
+def describe_regularizer(name: str, types: Mapping[str, type[Regularizer]] = REGULARIZERS) -> list[tuple[str, str]]:
+    """Return the rows that `regcli explain` shows for one regularizer."""
     name = name.lower().replace("-", "_").removeprefix("regularizers.")
-    if name not in REGULARIZERS:
-        raise UserError(f'Unknown regularizer "{name}". {suggest(name, REGULARIZERS)}')
-    kind = REGULARIZERS[name]
-    lines = [
-        ("What it does", kind.card.does),
-        ("When it helps", kind.card.helps),
-        ("Usual values", kind.card.usual),
-        ("Source", kind.card.source),
+    if name not in types:
+        hint = " For a plugin's, name its config with --config." if types is REGULARIZERS else ""
+        raise UserError(f'Unknown regularizer "{name}". {suggest(name, types)}{hint}')
+    card = types[name].card
+    rows = [
+        ("What it does", card.does),
+        ("When it helps", card.helps),
+        ("Usual values", card.usual),
+        ("Source", card.source),
     ]
-    lines += [(field, str(about.description)) for field, about in kind.model_fields.items()]
-    return [*lines, ("Try it", f"regcli train regularizers.{name}=true")]
+    for key, field in types[name].model_fields.items():
+        rows.append((key, field.description or f"Default: {field.default}."))
+    rows.append(("Try it", f"regcli train regularizers.{name}=true"))
+    return [(title, text) for title, text in rows if text]
 
 
 def reference() -> str:
-    """docs/config.md."""
-    return "\n".join(_reference_lines())
+    """Return the text of docs/config.md."""
+    return "\n".join(_generate_lines())
 
 
-def _reference_lines() -> Iterator[str]:
+def _generate_lines() -> Iterator[str]:
     yield from (
         "# Config reference",
         "",
         "`make docs` writes this page from the schema. Only `data` is required. Any key can be overridden as",
-        "`KEY=VALUE`, and `KEY=null` restores its default. A setting that can have no effect is refused.",
+        "`KEY=VALUE`, and `KEY=null` restores its default. A setting that can have no effect is refused. An override",
+        "that switches the model, the optimizer or the task drops the file's settings that no longer apply, with a",
+        "note, and defaults such as the learning rate follow the new choice.",
+        "",
+        "A config may hold 1 MB, nest 50 levels deep and have 100,000 values, counting what aliases expand to.",
         "",
         "For completion, save `regcli schema` to a file (or use [config.schema.json](config.schema.json))",
         "and start the config with `# yaml-language-server: $schema=FILE`.",
@@ -47,7 +55,7 @@ def _reference_lines() -> Iterator[str]:
         yield from ("", f"## {section or 'Top level'}", "", "| Key | Values | Default | Meaning |", "|---|---|---|---|")
         for key, field in fields.items():
             if key.rpartition(".")[0] == section and field.description:
-                yield _row(key, field)
+                yield _format_row(key, field)
     yield from (
         "",
         "## regularizers",
@@ -68,11 +76,11 @@ def _reference_lines() -> Iterator[str]:
         )
         if kind.model_fields:
             yield from ("", "| Key | Values | Default | Meaning |", "|---|---|---|---|")
-            yield from (_row(key, field) for key, field in kind.model_fields.items())
+            yield from (_format_row(key, field) for key, field in kind.model_fields.items())
     yield ""
 
 
-def _row(key: str, field: FieldInfo) -> str:
+def _format_row(key: str, field: FieldInfo) -> str:
     kinds = (field.annotation, *get_args(field.annotation))
     choices = [f"`{choice}`" for kind in kinds if get_origin(kind) is Literal for choice in get_args(kind)]
     signs = {"ge": "≥", "gt": ">", "le": "≤", "lt": "<"}
@@ -85,7 +93,7 @@ def _row(key: str, field: FieldInfo) -> str:
     values = ", ".join(choices or bounds or ["`true`, `false`"] * (bool in kinds))
     default = (
         ""
-        if field.is_required() or field.default in (None, {}) or key == "name"
+        if field.is_required() or field.default in (None, {}, ()) or key == "name"
         else f"`{format_value(field.default)}`"
     )
     meaning = str(field.description).replace("|", "\\|")
@@ -93,16 +101,22 @@ def _row(key: str, field: FieldInfo) -> str:
 
 
 def json_schema() -> dict[str, Any]:
-    """With the short forms, which pydantic's own schema does not know of."""
+    """Return the config's JSON Schema, with the short forms that pydantic's own schema lacks."""
     schema = Config.model_json_schema()
     for name, about in schema["$defs"]["Regularizers"]["properties"].items():
-        about["anyOf"] += [{"type": "boolean"}] + [{"type": "number", "minimum": 0}] * bool(
-            REGULARIZERS[name].main or REGULARIZERS[name].ablates_fields
-        )
+        about["anyOf"].append({"type": "boolean"})
+        if REGULARIZERS[name].main or REGULARIZERS[name].ablates_fields:
+            about["anyOf"].append({"type": "number", "minimum": 0})
+    # Only a config with plugins may name other regularizers.
+    del schema["$defs"]["Regularizers"]["additionalProperties"]
+    schema["if"] = {"not": {"required": ["plugins"]}}
+    schema["then"] = {"properties": {"regularizers": {"propertyNames": {"enum": list(REGULARIZERS)}}}}
+    schema["properties"]["plugins"]["type"] = ["array", "string"]
     for section in ("data", "model"):
         schema["properties"][section] = {"anyOf": [schema["properties"][section], {"type": "string"}]}
-    for key in ("target", "columns"):
-        schema["$defs"]["Data"]["properties"][key]["anyOf"].append({"type": "string"})
+    for about in schema["$defs"]["Data"]["properties"].values():
+        if any(option.get("type") == "array" for option in about.get("anyOf", ())):
+            about["anyOf"].append({"type": "string"})  # A list of one name may be written as that name.
     for key in ("val", "test"):
         schema["$defs"]["Data"]["properties"][key]["anyOf"] = [
             {"type": "number", "minimum": 0, "exclusiveMaximum": 1},

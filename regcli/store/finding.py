@@ -1,58 +1,79 @@
 """Finding the runs and studies under the paths that a user names."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from regcli.errors import UserError
-from regcli.store.folder import RunFolder
+from regcli.store.folder import RUN_FILES, RunFolder
 from regcli.store.records import Result
 from regcli.store.studies import STUDY_FILE, Study
 
 
 @dataclass
 class Found:
-    results: list[Result] = field(default_factory=list)  # the runs of a study only if the user named the study
-    studies: list[Study] = field(default_factory=list)
-    open_table: list[Study] = field(default_factory=list)  # studies that the user named
+    results: list[Result] = field(default_factory=list)  # This has a study's runs only if the user named the study.
+    studies: list[Study] = field(default_factory=list)  # the studies inside the named folders
+    open_table: list[Study] = field(default_factory=list)  # the studies that the user named
     problems: list[str] = field(default_factory=list)
 
 
 def find(paths: Sequence[Path]) -> Found:
-    """A folder that cannot be read is named among the problems, and stops nothing."""
-    found, seen = Found(), set()
-
-    def visit(folder: Path, named: bool) -> None:
-        if (real := os.path.realpath(folder)) in seen:
-            return
-        seen.add(real)
-        try:
-            names = {entry.name: entry.is_dir() for entry in os.scandir(folder) if not entry.name.startswith(".")}
-            if "result.json" in names:
-                found.results.append(RunFolder(folder).read_result())
-                return
-            if "preprocessing.json" in names:
-                found.problems.append(f"{folder} is unfinished; the command that began it resumes it.")
-                return
-            if STUDY_FILE in names:
-                (found.open_table if named else found.studies).append(Study.read(folder))
-                if not named:
-                    return
-        except UserError as error:
-            found.problems.append(str(error))
-            if not named:
-                return
-        except OSError as error:
-            found.problems.append(f"Cannot read {folder}: {error.strerror}.")
-            return
-        for name in sorted(name for name, is_folder in names.items() if is_folder):
-            visit(folder / name, False)
-
+    """Return the runs and studies under these paths. Anything damaged is listed in `problems`, and stops nothing."""
+    found, seen = Found(), set[str]()
     for path in paths:
         if not path.exists():
             raise UserError(f"{path} does not exist. Name a run, a study, or the folder that holds them.")
-        visit(path if path.is_dir() else path.parent, True)
+        _visit(path if path.is_dir() else path.parent, found, seen, is_named=True)
     if not (found.results or found.studies or found.open_table):
         raise UserError(" ".join([f"There is no finished run in {', '.join(map(str, paths))}.", *found.problems[:5]]))
     return found
+
+
+def _visit(folder: Path, found: Found, seen: set[str], is_named: bool = False) -> None:
+    real_path = os.path.realpath(folder)
+    if real_path in seen:
+        return
+    seen.add(real_path)
+    try:
+        is_folder = {entry.name: entry.is_dir() for entry in os.scandir(folder) if not entry.name.startswith(".")}
+    except OSError as error:
+        found.problems.append(f"Cannot read {folder}: {error.strerror}.")
+        return
+
+    if "result.json" in is_folder:
+        with _record_problem(found):
+            found.results.append(result := RunFolder(folder).read_result())
+            RunFolder(folder).check_files(result, quick=True)  # The scores of a run with a damaged file still count.
+        return
+    if RUN_FILES & is_folder.keys() - {"metrics.csv"}:  # Other tools write a metrics.csv too.
+        found.problems.append(f"{folder} is unfinished. The command that began it resumes it.")
+        return
+    if STUDY_FILE in is_folder:
+        with _record_problem(found):
+            study = Study.read(folder)
+            (found.open_table if is_named else found.studies).append(study)
+            for name in [] if is_named else study.leader:
+                _check_run(RunFolder(folder / Path(name).name))
+        if not is_named:
+            return
+    for name in sorted(name for name in is_folder if is_folder[name]):
+        _visit(folder / name, found, seen)
+
+
+def _check_run(folder: RunFolder) -> None:
+    try:
+        result = folder.read_result()
+    except UserError:
+        return  # Whoever needs the result reports this.
+    folder.check_files(result, quick=True)
+
+
+@contextmanager
+def _record_problem(found: Found) -> Iterator[None]:
+    try:
+        yield
+    except UserError as error:
+        found.problems.append(str(error))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import csv
 import io
 import re
+import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
@@ -17,12 +18,13 @@ from safetensors import SafetensorError
 
 from regcli.config import keys
 from regcli.config.load import format_override
+from regcli.config.plugins import read_user_code
 from regcli.config.schema import Config
 from regcli.config.yaml_text import write_yaml
-from regcli.errors import SettingError, UserError
+from regcli.errors import UserError
 from regcli.escaping import shell_command
 from regcli.seeds import digest
-from regcli.store import atomic
+from regcli.store import atomic, tensor_files
 from regcli.store.preprocessing import Preprocessing
 from regcli.store.records import Epoch, Record, Result
 
@@ -31,71 +33,65 @@ if TYPE_CHECKING:
 
 # Raise this with any change that alters the weights that a config trains to, so that old and new runs never mix.
 ARITHMETIC = 3
-# Besides config.yaml and result.json.
+# The files of a run, besides config.yaml and result.json.
 RUN_FILES = {"preprocessing.json", "metrics.csv", "checkpoint.safetensors", "best.safetensors", "outcomes.safetensors"}
+NEWER_METRICS = "metrics.new.csv"  # takes the place of metrics.csv while another program has that locked
 R = TypeVar("R", bound=Record)
 
 
 class DamagedFile(UserError):
-    pass
+    """A file of a run or a study is missing or cannot be used."""
 
 
 def damaged(file: Path, reason: object) -> DamagedFile:
-    said = (str(reason).splitlines() or [""])[0][:100]
-    return DamagedFile(f"{file} is damaged or missing ({said}). Delete its folder, or pass --fresh, to train again.")
+    """Return the error for a file of a run that cannot be used."""
+    cause = str(getattr(reason, "strerror", None) or reason).partition("\n")[0][:100]
+    return DamagedFile(f"{file} is damaged or missing ({cause}). Delete its folder, or pass --fresh, to train again.")
 
 
 def deciding_settings(document: keys.Document) -> keys.Document:
-    """The flat settings that decide a result. Paths do not: the content that they lead to does."""
-    ignored = ("name", "tune", "from_defaults")
+    """Return the settings that decide a result, by dotted key. Paths do not decide it; the files' content does."""
+    ignored = ("name", "tune", "plugins", "from_defaults")
     flat = keys.flattened({section: value for section, value in document.items() if section not in ignored})
     flat.pop("data.path", None)
     flat.pop("data.images", None)
     flat["model.name"] = re.split(r"[/\\]", str(flat.get("model.name")))[-1]
-    return flat | {
-        key: "path" for key in ("data.val", "data.test", "data.backgrounds") if isinstance(flat.get(key), str)
-    }
+    for key in ("data.val", "data.test", "data.backgrounds"):
+        if isinstance(flat.get(key), str):
+            flat[key] = "path"
+    return flat
 
 
 def code_id(config: Config) -> str:
-    try:
-        return digest(ARITHMETIC, Path(config.model.file).read_bytes() if config.model.file else None)
-    except OSError as error:
-        raise SettingError("model.name", f"cannot read {config.model.file}: {error.strerror}.") from None
+    """Return a hash of the code that trains a config: regcli's arithmetic, and the user's network and plugins."""
+    return digest(ARITHMETIC, [snapshot.digest for snapshot in read_user_code(config)] or None)
 
 
 def folder_name(config: Config, data_id: str, kind: str = "", *more: object) -> str:
+    """Return NAME-HASH, or NAME-KIND-HASH for a study. The hash covers everything that decides the result."""
     name = re.sub(r"[^\w-]+", "_", config.name).strip("_-")[:50] or "run"
     settings = sorted(deciding_settings(config.document()).items())
     return "-".join(filter(None, [name, kind, digest(settings, data_id, code_id(config), *more)[:12]]))
 
 
-def unused(path: Path) -> Path:
-    """Claim a new folder: `path`, or else `path-2`, `path-3` and so on."""
-    candidate, number = path, 1
-    while True:
-        try:
-            candidate.mkdir(parents=True)
-        except FileExistsError:
-            number += 1
-            candidate = path.with_name(f"{path.name}-{number}")
-        else:
-            return candidate
+def is_run_or_study(folder: Path) -> bool:
+    return any((folder / name).exists() for name in ("preprocessing.json", "result.json", "study.json"))
 
 
 def try_lock(folder: Path, held: ExitStack, wait: bool = False) -> bool:
-    """Become the folder's only writer until `held` closes. The system frees the lock however the process ends."""
+    """Lock the folder until `held` closes, or return False. The system frees the lock however the process ends."""
     folder.mkdir(parents=True, exist_ok=True)
     try:
         held.enter_context(FileLock(folder / ".lock").acquire(blocking=wait))
     except Timeout:
         return False
-    atomic.sweep_up(folder)
+    atomic.remove_abandoned_files(folder)
     return True
 
 
 @contextmanager
 def locked(folder: Path, on_wait: Callable[[], None] = lambda: None) -> Iterator[None]:
+    """Hold the folder's lock. If another process has it, call `on_wait` and wait."""
     with ExitStack() as held:
         if not try_lock(folder, held):
             on_wait()
@@ -121,7 +117,7 @@ def write_record(record: Record, file: Path) -> None:
 
 @dataclass(frozen=True)
 class RunFolder:
-    """`result.json` is written last, so a folder that has one is whole."""
+    """The files of one run. `result.json` is written last, so a folder that has one was complete at that time."""
 
     path: Path
 
@@ -136,6 +132,10 @@ class RunFolder:
     @property
     def weights_file(self) -> Path:
         return self.path / "best.safetensors"
+
+    @property
+    def outcomes_file(self) -> Path:
+        return self.path / "outcomes.safetensors"
 
     @property
     def finished(self) -> bool:
@@ -155,33 +155,58 @@ class RunFolder:
         writer = csv.DictWriter(text, list(history[0]), lineterminator="\n")
         writer.writeheader()
         writer.writerows(history)
-        atomic.write(self.path / "metrics.csv", text.getvalue())
+        self.write_history_file(text.getvalue())
+
+    def write_history_file(self, content: bytes | str) -> None:
+        try:
+            atomic.write(self.path / "metrics.csv", content)
+        except PermissionError:  # On Windows, a spreadsheet program locks the file that it shows.
+            atomic.write(self.path / NEWER_METRICS, content)
+        else:
+            (self.path / NEWER_METRICS).unlink(missing_ok=True)
+
+    @property
+    def history_file(self) -> Path:
+        return self.path / (NEWER_METRICS if (self.path / NEWER_METRICS).exists() else "metrics.csv")
 
     def read_history(self) -> list[Epoch]:
-        file = self.path / "metrics.csv"
+        file = self.history_file
         try:
-            with file.open(newline="") as rows:
-                return [{name: float(value) for name, value in row.items()} for row in csv.DictReader(rows)]
+            text = file.read_text(encoding="utf-8-sig")
+            rows = csv.DictReader(text.splitlines())
+            history = [{name: float(value) for name, value in row.items()} for row in rows]
         except (OSError, ValueError, TypeError, csv.Error) as error:
             raise damaged(file, error) from None
+        if not history or not text.endswith("\n"):
+            raise damaged(file, "it is empty or cut short")
+        if missing := {"epoch", "train_loss"} - set(history[0]):
+            raise damaged(file, f"it has no column {min(missing)}")
+        return history
 
     def write_outcomes(self, arrays: dict[str, np.ndarray]) -> None:
         from safetensors.numpy import save
 
-        # safetensors stores an array's memory as it lies, whatever its strides.
-        atomic.write(self.path / "outcomes.safetensors", save({k: v.copy(order="C") for k, v in arrays.items()}))
+        # safetensors stores an array's memory as it is, whatever its strides.
+        arrays = {name: array.copy(order="C") for name, array in arrays.items()}
+        checksum = tensor_files.compute_checksum((name, array.tobytes()) for name, array in arrays.items())
+        atomic.write(self.outcomes_file, save(arrays, {"crc32": checksum}))
 
     def read_outcomes(self) -> dict[str, np.ndarray]:
         from safetensors.numpy import load
 
-        file = self.path / "outcomes.safetensors"
         try:
-            return load(file.read_bytes())
-        except (OSError, SafetensorError) as error:
-            raise damaged(file, error) from None
+            has_checksum = tensor_files.verify(self.outcomes_file)
+            arrays = load(self.outcomes_file.read_bytes())
+            if not has_checksum:
+                from regcli.store.legacy_outcomes import check_against_result
+
+                check_against_result(arrays, self.read_result())
+        except (OSError, ValueError, SafetensorError) as error:
+            raise damaged(self.outcomes_file, error) from None
+        return arrays
 
     def write_result(self, result: Result) -> None:
-        write_record(self._placed(result), self.path / "result.json")
+        write_record(self._update_paths(result), self.path / "result.json")
         self.drop_checkpoint()
 
     def drop_checkpoint(self) -> None:
@@ -189,16 +214,45 @@ class RunFolder:
             self.checkpoint_file.unlink()
 
     def read_result(self) -> Result:
-        return self._placed(read_record(Result, self.path / "result.json"))
+        return self._update_paths(read_record(Result, self.path / "result.json"))
 
-    def _placed(self, result: Result) -> Result:
-        """With the paths that hold now, since a folder may have been moved."""
+    def check_files(self, result: Result, quick: bool = False) -> None:
+        """Raise DamagedFile if a file of this finished run is missing or damaged.
+
+        A quick check samples large weights, and leaves the outcomes to whoever reads them.
+        """
+        self.read_preprocessing()
+        if (rows := len(self.read_history())) != result.epochs:
+            raise damaged(self.history_file, f"it has {rows} of {result.epochs} epochs")
+        try:
+            if result.best:
+                tensor_files.verify(self.weights_file, quick)
+        except (OSError, ValueError) as error:
+            raise damaged(self.weights_file, error) from None
+        try:
+            if "data:" not in self.config_file.read_text(encoding="utf-8"):
+                raise ValueError("it has no data section")
+        except (OSError, ValueError) as error:
+            raise damaged(self.config_file, error) from None
+        if not quick:
+            self.read_outcomes()
+
+    def set_aside(self) -> Path:
+        """Move a damaged run's files into a subfolder, so that it can be trained again and nothing is lost."""
+        subfolder = Path(tempfile.mkdtemp(prefix=".damaged-", dir=self.path))
+        for name in ("result.json", "config.yaml", NEWER_METRICS, *RUN_FILES):
+            with suppress(FileNotFoundError):
+                (self.path / name).rename(subfolder / name)
+        return subfolder
+
+    def _update_paths(self, result: Result) -> Result:
+        """Return the result with the paths that hold now, since a folder may have been moved."""
         diagnosis = result.diagnosis
-        if diagnosis and diagnosis.advice:
-            start = ["regcli", "train", str(self.config_file)]
-            commands = [
-                shell_command([*start, *(format_override(*o) for o in a.overrides.items())]) for a in diagnosis.advice
-            ]
-            advice = [a.model_copy(update={"command": command}) for a, command in zip(diagnosis.advice, commands)]
+        if diagnosis:
+            advice = [a.model_copy(update={"command": self._format_command(a.overrides)}) for a in diagnosis.advice]
             diagnosis = diagnosis.model_copy(update={"advice": advice})
         return result.model_copy(update={"path": str(self.path), "diagnosis": diagnosis})
+
+    def _format_command(self, overrides: keys.Document) -> str:
+        changes = [format_override(key, value) for key, value in overrides.items()]
+        return shell_command(["regcli", "train", str(self.config_file), *changes])

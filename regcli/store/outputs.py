@@ -9,7 +9,7 @@ from typing import Any
 from regcli.config.data import PATH_KEYS
 from regcli.config.keys import value_at
 from regcli.errors import UserError
-from regcli.store.folder import RUN_FILES
+from regcli.store.folder import NEWER_METRICS, RUN_FILES, is_run_or_study
 
 SIGNATURE_BYTES = 1 << 16  # read from each end of a file
 
@@ -26,14 +26,16 @@ class OutputKind:
         """Refuse a path that must not be written, and make its folder. `inputs` are files and folders of data."""
         if path.suffix.lower() not in self.suffixes or path.is_dir():
             raise UserError(f"--output: {path} must be a file that ends in {' or '.join(self.suffixes)}.")
+        if path.exists() and not path.is_file():
+            raise UserError(f"--output: {path} is not a regular file. Name another file.")
         if path.exists():
             self._check_replaceable(path, force, [place for place in inputs if place.exists()])
         path.parent.mkdir(parents=True, exist_ok=True)
 
     def _check_replaceable(self, path: Path, force: bool, inputs: list[Path]) -> None:
         real = path.resolve()
-        if real.name.lower() in {*RUN_FILES, "config.yaml", "best.yaml"} and any(
-            (real.parent / name).exists() for name in ("preprocessing.json", "result.json", "study.json")
+        if real.name.lower() in {*RUN_FILES, NEWER_METRICS, "config.yaml", "best.yaml"} and is_run_or_study(
+            real.parent
         ):
             raise UserError(f"--output: {path} belongs to a run or a study. Name another file.")
         is_ours = self._has_signature(path)
