@@ -119,7 +119,7 @@ def test_a_long_table_is_predicted_in_parts(monkeypatch, suffix):
     write_table([["A title"], *people(400), ["Source: a survey"]], "long.csv")
     whole = model.predict("long.csv")
     monkeypatch.setattr("regcli.data.tables.grids.ROWS_AT_ONCE", 7)
-    monkeypatch.setattr("regcli.inference.reading.ROWS_HELD", 60)
+    monkeypatch.setattr("regcli.inference.table_inputs.ROWS_HELD", 60)
     assert len(list(model.batches(f"long.{suffix}"))) > 2
     assert model.predict(f"long.{suffix}").inputs == whole.inputs == [str(row) for row in range(1, 401)]
     np.testing.assert_allclose(model.predict(f"long.{suffix}").values, whole.values, atol=1e-6)

@@ -1,20 +1,21 @@
 """`regcli evaluate`."""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from regcli.cli.options import Device, Json, Source, run_paths
+from regcli.cli.new_data import show_remarks, split_arguments
+from regcli.cli.options import Device, Json, Source
 from regcli.errors import counted
 
 
 def evaluate(
-    paths: Annotated[
-        list[Path],
+    arguments: Annotated[
+        list[str],
         typer.Argument(
-            metavar="RUN... DATA",
-            help="A run (several are averaged), then labelled data in the form that it trained on.",
+            metavar="RUN... DATA [KEY=VALUE]...",
+            help="A run (several are averaged), then labelled data in the form that it trained on. "
+            "Overrides such as data.labels={SPELLING: CLASS} change how it is read.",
         ),
     ],
     model: Source = None,
@@ -27,13 +28,13 @@ def evaluate(
     from regcli.cli.screen import Screen
     from regcli.reporting.sentences import metric_name, span
 
-    loaded = api.load(*run_paths(paths), model=model, device=device)
+    runs, source, overrides = split_arguments(arguments)
+    loaded = api.load(*runs, model=model, device=device)
 
-    from regcli.inference import predictions
+    from regcli.inference import evaluation
 
-    found, screen = predictions.evaluate(loaded, paths[-1]), Screen(stderr=json)
-    for note in (*found.notes, *(f"Left out {item.input}: {item.reason}" for item in found.skipped[:20])):
-        screen.line(note, style="yellow")
+    found, screen = evaluation.evaluate(loaded, source, overrides), Screen(stderr=json)
+    show_remarks(screen, found)
     rows = [
         (metric_name(m), formatted(m, score), span(m, found.low, found.high) if m == found.metric else "")
         for m, score in found.scores.items()

@@ -19,6 +19,8 @@ def export(
     from regcli.inference.export import export
 
     exported, screen = export(loaded, output), Screen(stderr=json)
+    for note in exported.notes:
+        screen.line(note, style="yellow")
     screen.line(f"Wrote {output}; onnxruntime agrees with PyTorch to {exported.largest_difference:.1g}.")
     screen.line(f"Input: {exported.input}")
     if json:

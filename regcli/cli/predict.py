@@ -5,16 +5,18 @@ from typing import Annotated
 
 import typer
 
-from regcli.cli.options import Device, Force, Json, Output, Source, run_paths
+from regcli.cli.new_data import show_remarks, split_arguments
+from regcli.cli.options import Device, Force, Json, Output, Source
 from regcli.errors import counted
 
 
 def predict(
-    paths: Annotated[
-        list[Path],
+    arguments: Annotated[
+        list[str],
         typer.Argument(
-            metavar="RUN... INPUT",
-            help="A run (several are averaged), then an image, a folder, a table or an .npz file.",
+            metavar="RUN... INPUT [KEY=VALUE]...",
+            help="A run (several are averaged), then an image, a folder, a table or an .npz file. "
+            "Overrides such as data.encoding=cp1251 change how a table is read.",
         ),
     ],
     output: Output = Path("predictions.csv"),
@@ -28,14 +30,14 @@ def predict(
     from regcli.cli.screen import Screen
     from regcli.store import outputs
 
-    loaded = api.load(*run_paths(paths), model=model, device=device)
-    outputs.PREDICTIONS.check(output, force, [paths[-1], *outputs.data_paths(run.config for run in loaded.results)])
+    runs, source, overrides = split_arguments(arguments)
+    loaded = api.load(*runs, model=model, device=device)
+    outputs.PREDICTIONS.check(output, force, [source, *outputs.data_paths(run.config for run in loaded.results)])
 
     from regcli.inference.predictions import write_predictions
 
-    written, screen = write_predictions(loaded, paths[-1], output), Screen(stderr=json)
-    for item in written.skipped[:20]:
-        screen.line(f"No label for {item.input}: {item.reason}", style="yellow")
+    written, screen = write_predictions(loaded, source, output, overrides), Screen(stderr=json)
+    show_remarks(screen, written)
     averaged = f", the mean of {len(written.runs)} runs" if len(written.runs) > 1 else ""
     screen.line(f"Wrote {counted(written.inputs - len(written.skipped), 'prediction')} to {output}{averaged}")
     if json:

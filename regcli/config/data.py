@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Annotated, Any, Literal
 
 from pydantic import (
+    AfterValidator,
     BeforeValidator,
     Discriminator,
     Field,
@@ -45,7 +46,10 @@ VERBATIM_KEYS = (
     "data.group",
     "data.time",
     "data.decimal",
+    "data.sheet",
 )
+# The settings that say how a file is read. `predict` and `evaluate` take them from training, and accept overrides.
+READING_KEYS = ("encoding", "decimal", "date_order", "header", "sheet", "missing", "labels")
 
 
 def is_number(value: Any) -> bool:
@@ -61,6 +65,28 @@ Names = Annotated[
 ]
 
 
+class FrozenDict(dict[str, Any]):
+    """A mapping that can be hashed, as every setting must be. It is never changed after validation."""
+
+    def __hash__(self) -> int:  # type: ignore[override]
+        return hash(frozenset(self.items()))
+
+
+def _as_words(value: Any) -> Any:
+    """Return one value or a list of them as text. YAML reads the word null as None."""
+    values = value if isinstance(value, list | tuple) else [value]
+    return tuple("null" if item is None else str(item) if isinstance(item, int | float) else item for item in values)
+
+
+ColumnType = Literal["number", "category", "date", "time", "duration"]
+Text = Annotated[str, BeforeValidator(lambda value: str(value) if isinstance(value, int) else value)]
+Words = Annotated[tuple[str, ...], BeforeValidator(_as_words)]
+MissingValues = Annotated[
+    Annotated[Words, Tag("<list>")] | Annotated[dict[str, Words], AfterValidator(FrozenDict), Tag("<columns>")],
+    Discriminator(lambda value: "<columns>" if isinstance(value, dict) else "<list>"),
+]
+
+
 class Data(Settings):
     source: Source = Field(description="Where the examples come from.")
     path: str | None = Field(
@@ -69,6 +95,26 @@ class Data(Settings):
     target: Names | None = Field(None, description="The column to predict; for regression, also a list of columns.")
     task: Literal["classification", "regression"] | None = Field(None, description="Default: judged from the target.")
     columns: Names | None = Field(None, description="The input columns. Default: all but ids, free text and constants.")
+    exclude: Names | None = Field(None, description="Columns to leave out of the inputs.")
+    types: Annotated[dict[str, ColumnType], AfterValidator(FrozenDict)] | None = Field(
+        None,
+        description="`{COLUMN: TYPE}`, with number, category, date, time or duration. Default: judged from the cells.",
+    )
+    missing: MissingValues | None = Field(
+        None,
+        description=(
+            "The words and numbers that mean missing, as a list or as `{COLUMN: LIST}`; `[]` for blanks only. "
+            "Default: words such as NA, and codes such as -9999 that lie far from a column's other values."
+        ),
+    )
+    labels: Annotated[dict[Text, Text], AfterValidator(FrozenDict)] | None = Field(
+        None, description="`{SPELLING: CLASS}` renames labels, or merges them into one class."
+    )
+    target_transform: Literal["log", "none"] | None = Field(
+        None,
+        description="log trains on the logarithm of the target. Default: log for a positive target with a long tail.",
+    )
+    sheet: Text | None = Field(None, description="A workbook's sheet. Default: the visible one that holds the data.")
     time: str | None = Field(None, description="A column of dates or numbers; the latest rows are held out.")
     group: str | None = Field(
         None, description="A column, or a regular expression on file names; equal values stay in one split."
@@ -149,8 +195,8 @@ class Data(Settings):
 
 
 OWN_DATA = ("folder", "table", "arrays")
-# The sources that a `data` setting serves.
-SERVES = {
+# The sources that each `data` setting applies to.
+APPLIES_TO = {
     "path": (*OWN_DATA, *PUBLISHED_SETS, *SYNTHETIC_SOURCES),
     "normalize": (*IMAGE_SOURCES, "arrays"),
     "positions": ("folder", "arrays"),
@@ -159,10 +205,9 @@ SERVES = {
     "images": ("folder",),
     **dict.fromkeys(("body", "camera", "reach"), ("mujoco",)),
     "image_size": IMAGE_SOURCES,
-    "task": OWN_DATA,
-    "columns": ("table",),
-    "time": ("table",),
-    "date_order": ("table",),
+    **dict.fromkeys(("task", "labels", "target_transform"), OWN_DATA),
+    **dict.fromkeys(("columns", "exclude", "types", "time", "date_order"), ("table",)),
+    **dict.fromkeys(("missing", "sheet"), ("table", "folder")),
     **dict.fromkeys(("target", "group", "encoding", "decimal", "header"), ("table", "folder", *SYNTHETIC_SOURCES)),
 }
 
@@ -189,6 +234,10 @@ def data_contradictions(data: Data) -> Iterator[tuple[str, str]]:
         yield "data.folds", "folds would train on the future; remove them or data.time."
     if data.group and data.time:
         yield "data.group", "a group may span the time at which the data is cut; remove it or data.time."
+    if both := set(data.columns or ()) & set(data.exclude or ()):
+        yield "data.exclude", f'"{min(both)}" is also in data.columns; remove it from one of them.'
+    if data.labels and data.task == "regression":
+        yield "data.labels", "it renames classes, and the task is regression."
     if data.group and data.source != "table" and not data.target:
         try:
             re.compile(data.group)
@@ -197,6 +246,6 @@ def data_contradictions(data: Data) -> Iterator[tuple[str, str]]:
 
 
 def inapplicable_data_settings(data: Data) -> Iterator[tuple[str, str]]:
-    for key, sources in SERVES.items():
+    for key, sources in APPLIES_TO.items():
         if getattr(data, key) is not None and data.source not in sources:
-            yield f"data.{key}", f"it serves {', '.join(sources)}, and the source is {data.source}"
+            yield f"data.{key}", f"it applies to {', '.join(sources)}, and the source is {data.source}"

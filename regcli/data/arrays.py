@@ -1,13 +1,17 @@
 """`source: arrays`: an .npz file with `x` and `y`."""
 
+import math
 import zipfile
 import zlib
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from regcli.config.data import Data
-from regcli.data.examples import Examples, Source, content_hashes, repeats_are_natural, task_note, whole_number_classes
+from regcli.data.examples import Examples, Source, content_hashes, repeats_are_natural
+from regcli.data.limits import require_memory
+from regcli.data.targets import infer_task
 from regcli.errors import UserError, counted, listing
 from regcli.seeds import digest
 
@@ -26,7 +30,7 @@ def read_arrays(data: Data) -> Source:
 
 
 def read_labelled(path: Path, task: str | None, notes: list[str]) -> Examples:
-    x, y = read_inputs(path), _array(path, "y")
+    x, y = read_inputs(path), _read_array(path, "y")
     if y.ndim not in (1, 2) or len(y) != len(x) or not y.size:
         raise UserError(
             f"{path}: y must have one entry or row for each of the {len(x):,} examples, but its shape is {y.shape}."
@@ -38,12 +42,13 @@ def read_labelled(path: Path, task: str | None, notes: list[str]) -> Examples:
         notes.append(f"Left out {counted((~usable).sum(), 'example')} with no target.")
     if numeric and y.shape[1] > 1 and task != "regression" and np.isin(y, (0, 1)).all() and (y.sum(1) == 1).all():
         y, task = y.argmax(1)[:, None], "classification"  # one-hot
-    if task is None:
-        counts_up = y.dtype.kind in "iu" and y.min() == 0 and y.max() + 1 == len(np.unique(y)) <= len(y) / 5
-        classes = not numeric or (y.shape[1] == 1 and (counts_up or whole_number_classes(y[usable])))
-        task = "classification" if classes else "regression"
-        if numeric and (y[usable] % 1 == 0).all() and len(np.unique(y)) > 2:
-            notes.append(task_note("y", classes))
+    if task is None and not numeric:
+        task = "classification"
+    elif task is None and y.shape[1] > 1:
+        task = "regression"
+    elif task is None:
+        counts_from_zero = y.dtype.kind in "iu" and y.min() == 0 and int(y.max()) + 1 == len(np.unique(y))
+        task = infer_task(y[usable, 0], "y", notes, codes=bool(counts_from_zero))
     if task == "classification":
         if y.shape[1] > 1:
             raise UserError(f"{path}: classification needs one label an example, but y's shape is {y.shape}.")
@@ -54,12 +59,13 @@ def read_labelled(path: Path, task: str | None, notes: list[str]) -> Examples:
         y = y.astype(np.float64)
     duplicates = content_hashes(x)
     natural = x.ndim == 2 and repeats_are_natural(duplicates, x.T)
-    return Examples(x, y, digest(duplicates, y), digest(duplicates, y), None if natural else duplicates, usable=usable)
+    content, fingerprints = digest(duplicates, y), duplicates if x.ndim > 2 else None  # rows get theirs once scaled
+    return Examples(x, y, content, content, None if natural else duplicates, usable=usable, fingerprints=fingerprints)
 
 
 def read_inputs(path: Path) -> np.ndarray:
-    """(n, features), or (n, height, width, channels) from any of the usual layouts of images."""
-    x = _array(path, "x")
+    """Return x as (n, features), or as (n, height, width, channels) from any of the usual layouts of images."""
+    x = _read_array(path, "x")
     if x.dtype.kind not in "iufb" or not x.size or not 1 <= x.ndim <= 4:
         raise UserError(f"{path}: x must hold rows of numbers or images, not {x.dtype} of shape {x.shape}.")
     if not np.isfinite(x).all():
@@ -78,7 +84,7 @@ def read_inputs(path: Path) -> np.ndarray:
     return np.ascontiguousarray(x, np.uint8 if x.dtype == np.uint8 else np.float32)
 
 
-def _array(path: Path, name: str) -> np.ndarray:
+def _read_array(path: Path, name: str) -> np.ndarray:
     try:
         with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as arrays:
             stored = {key.lower(): key for key in arrays.files}
@@ -87,6 +93,23 @@ def _array(path: Path, name: str) -> np.ndarray:
                     f'{path} has no array "{name}", only {listing(arrays.files)}. '
                     "Save it with numpy.savez(file, x=…, y=…)."
                 )
+            require_memory(path, _declared_size(arrays.zip, stored[name]))
             return arrays[stored[name]]
-    except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+    except MemoryError:
+        raise UserError(f'{path}: the array "{name}" does not fit in the memory that is free.') from None
+    except (OSError, KeyError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         raise UserError(f"Cannot read {path} as an .npz of plain arrays: {error}") from None
+
+
+def _declared_size(archive: Any, name: str) -> int:
+    """Return the bytes that an array's header asks for. NumPy allocates them before it reads any data."""
+    with archive.open(f"{name}.npy") as file:
+        formats = np.lib.format
+        read_header = (
+            formats.read_array_header_1_0 if formats.read_magic(file) == (1, 0) else formats.read_array_header_2_0
+        )
+        shape, _, dtype = read_header(file)
+        size = math.prod(shape) * dtype.itemsize
+        if size > archive.getinfo(f"{name}.npy").file_size and not dtype.hasobject:
+            raise ValueError(f"{name} declares {size:,} bytes, which is more than the file holds")
+    return size

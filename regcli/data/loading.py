@@ -1,23 +1,27 @@
-"""How a source becomes a `Dataset`: read, split, fit on the training part, encode."""
+"""Making a `Dataset` from a source: read it, split it, fit on the training part, encode it and check it."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import lru_cache
 from importlib import import_module
 
 import numpy as np
 
-from regcli.config.data import PUBLISHED_SETS, SYNTHETIC_SOURCES, Data
+from regcli.config.data import OWN_DATA, PUBLISHED_SETS, SYNTHETIC_SOURCES, Data
 from regcli.data import splits
+from regcli.data.checks import check_dataset
 from regcli.data.dataset import Dataset, Split
-from regcli.data.examples import MAX_CLASSES, Examples, Source, natural_order
-from regcli.data.scaling import encoded_targets, spread, standardized
-from regcli.errors import UserError, counted, listing
+from regcli.data.examples import MAX_CLASSES, Examples, Source, content_hashes, natural_order
+from regcli.data.scaling import fit_rows, scale_rows, spread
+from regcli.data.targets import encoded_targets, has_long_tail, rename_labels
+from regcli.errors import SettingError, UserError, counted, listing
 from regcli.seeds import digest, stream
 from regcli.store.preprocessing import Preprocessing
+from regcli.store.records import Finding
 
-# source -> module and function. Imported on use, so that images do not wait for the table libraries.
+# The module and function that read each source. They are imported on use, so images do not wait for polars.
 READERS = {
     "digits": ("builtin", "read_digits"),
     "curve": ("builtin", "read_curve"),
@@ -30,9 +34,20 @@ UNEVEN = 4  # the ratio of the largest class to the smallest from which plain ac
 
 
 def loader() -> Callable[[Data], Dataset]:
-    """A `load` for one command, which reads a source once for all its seeds, folds and subsets."""
+    """Return a `load` for one command, which reads and checks a source once for all its seeds, folds and subsets."""
     read = lru_cache(2)(read_source)
-    only_splitting = {"split_seed": 0, "fold": None, "limit": None, "label_noise": 0.0}
+    whole = {"fold": None, "limit": None, "label_noise": 0.0}
+
+    def source_of(data: Data) -> Source:
+        return read(data.model_copy(update=whole | {"split_seed": 0}))
+
+    @lru_cache(6)
+    def prepare(data: Data) -> Dataset:
+        return prepare_dataset(source_of(data), data)
+
+    @lru_cache(64)
+    def check(data: Data) -> list[Finding]:
+        return check_dataset(source_of(data), prepare(data), data)
 
     @lru_cache(6)
     def load(data: Data) -> Dataset:
@@ -40,21 +55,25 @@ def loader() -> Callable[[Data], Dataset]:
             from regcli.data.synthetic.source import synthetic_dataset
 
             return synthetic_dataset(data)
-        return prepared(read(data.model_copy(update=only_splitting)), data)
+        dataset = prepare(data)
+        return replace(dataset, findings=[*check(data.model_copy(update=whole)), *dataset.findings])
 
     return load
 
 
 def read_source(data: Data) -> Source:
     module, function = READERS[data.source]
-    return getattr(import_module(f"regcli.data.{module}"), function)(data)
+    source = getattr(import_module(f"regcli.data.{module}"), function)(data)
+    return _rename_classes(source, data.labels) if data.labels else source
 
 
-def prepared(source: Source, data: Data) -> Dataset:
+def prepare_dataset(source: Source, data: Data) -> Dataset:
     notes = list(source.notes)
     rows = splits.split_rows(source.parts, data, notes)
     parts = {split: source.parts.get(split, source.parts["train"]) for split in ("train", "val", "test")}
     pool, whole_training = parts["train"], rows["train"]
+    # Every fold and subset must transform the targets alike, so that is decided on training and validation together.
+    transform = _choose_transform(np.concatenate([parts[split].y[rows[split]] for split in ("train", "val")]), data)
     if data.limit:
         if data.limit > len(whole_training):
             notes.append(
@@ -63,18 +82,19 @@ def prepared(source: Source, data: Data) -> Dataset:
         rows["train"] = splits.subset(whole_training, pool.spread_over, data.limit, data.split_seed, "limit")
 
     preprocessing, inputs = _fit_inputs(source, parts, rows, whole_training, data, notes)
-    preprocessing = preprocessing.model_copy(update=_fit_targets(source, rows["train"]))
-    y = {split: encoded_targets(parts[split].y[rows[split]], preprocessing, split) for split in parts}
+    preprocessing = preprocessing.model_copy(update=_fit_targets(source, rows["train"], transform, data))
+    y = {split: encoded_targets(parts[split].y[rows[split]], preprocessing, split, notes) for split in parts}
     metric = _default_metric(y, preprocessing, notes)
     if data.label_noise:
-        y["train"] = _with_noise(y["train"], len(preprocessing.classes), data)
+        y["train"] = _add_label_noise(y["train"], len(preprocessing.classes), data)
     ready = {}
     for split, part in parts.items():
         group = np.zeros(len(part.y), np.int64)
-        group[part.rows] = splits.units(Examples(part.x, part.y, "", "", part.duplicates, part.groups), part.rows)
+        group[part.rows] = splits.units(replace(part, times=None), part.rows)
         ready[split] = Split(*inputs[split], y[split], group[rows[split]])
 
     scored = np.union1d(whole_training, rows["val"]) if data.folds else rows["val"]
+    folds = data.folds and (data.folds, data.split_seed)
     return Dataset(
         ready["train"],
         ready["val"],
@@ -83,18 +103,23 @@ def prepared(source: Source, data: Data) -> Dataset:
         default_metric=metric,
         own_validation="val" in source.parts,
         data_id=digest([(split, part.content) for split, part in source.parts.items()]),
-        split_id=digest(
-            parts["val"].identity,
-            scored,
-            data.folds and (data.folds, data.split_seed),
-            parts["test"].identity,
-            rows["test"],
-        ),
+        split_id=digest(parts["val"].identity, scored, folds, parts["test"].identity, rows["test"]),
         notes=list(dict.fromkeys(notes)),
         skipped=source.skipped,
         findings=source.findings,
-        train_fingerprints=np.zeros(0, np.int64) if pool.fingerprints is None else pool.fingerprints[rows["train"]],
+        train_fingerprints=_fingerprint(pool, rows["train"], ready["train"]),
     )
+
+
+def _rename_classes(source: Source, labels: dict[str, str]) -> Source:
+    parts = {}
+    for split, part in source.parts.items():
+        if part.y.ndim != 1:
+            raise SettingError("data.labels", "it renames classes, and the targets are numbers. Set data.task.")
+        y = rename_labels(part.y, labels)
+        parts[split] = replace(part, y=y, identity=digest(part.identity, y), content=digest(part.content, y))
+    classes = source.classes and list(dict.fromkeys(rename_labels(np.array(source.classes), labels).tolist()))
+    return replace(source, parts=parts, classes=classes)
 
 
 def _fit_inputs(
@@ -105,43 +130,59 @@ def _fit_inputs(
     data: Data,
     notes: list[str],
 ) -> tuple[Preprocessing, dict[str, tuple[np.ndarray, np.ndarray]]]:
-    """The preprocessing of the inputs, and each split's `x` and `rows`."""
+    """Return the preprocessing of the inputs, and each split's `x` and `rows`."""
     pool = parts["train"].x
     if not isinstance(pool, np.ndarray):
         from regcli.data.tables import columns
 
-        preprocessing = columns.fitted(pool, rows["train"], whole_training, data, notes)
-        encoded = {split: columns.encoded(part.x, rows[split], preprocessing) for split, part in parts.items()}  # type: ignore[arg-type]
-        return preprocessing, {split: (x, np.arange(len(x))) for split, x in encoded.items()}
+        preprocessing = columns.fit_columns(pool, rows["train"], whole_training, data, notes)
+        xs = {split: columns.encode_rows(part.x, rows[split], preprocessing) for split, part in parts.items()}  # type: ignore[arg-type]
+    elif pool.ndim == 2:
+        preprocessing = fit_rows(pool[rows["train"]])
+        xs = {split: scale_rows(np.asarray(part.x)[rows[split]], preprocessing) for split, part in parts.items()}
+    else:
+        from regcli.data.images.normalization import fit_images
 
-    xs = {split: np.asarray(part.x) for split, part in parts.items()}
-    if pool.ndim == 2:
-        train = pool[rows["train"]]
-        preprocessing = Preprocessing(
-            shape=pool.shape[1:], mean=train.mean(0, dtype=np.float64).tolist(), std=spread(train).tolist()
-        )
-        return preprocessing, {
-            split: (standardized(x[rows[split]], preprocessing), np.arange(len(rows[split]))) for split, x in xs.items()
-        }
-
-    from regcli.data.images.normalization import fit_images
-
-    return fit_images(source, rows, data)
+        return fit_images(source, rows, data)
+    return preprocessing, {split: (x, np.arange(len(x))) for split, x in xs.items()}
 
 
-def _fit_targets(source: Source, rows: np.ndarray) -> dict[str, object]:
+def _choose_transform(y: np.ndarray, data: Data) -> str:
+    if y.ndim == 1:
+        if data.target_transform == "log":
+            raise SettingError("data.target_transform", "it applies to regression. Set data.task=regression.")
+        return "none"
+    if data.target_transform == "log" and (y <= 0).any():
+        raise SettingError("data.target_transform", f"log needs positive targets, and the smallest is {y.min():g}.")
+    return data.target_transform or ("log" if data.source in OWN_DATA and has_long_tail(y) else "none")
+
+
+def _fit_targets(source: Source, rows: np.ndarray, transform: str, data: Data) -> dict[str, object]:
     pool = source.parts["train"]
-    if pool.y.ndim == 2:
-        y = pool.y[rows]
-        names = source.targets if len(source.targets) == y.shape[1] else [f"y{n + 1}" for n in range(y.shape[1])]
-        return {"targets": names, "target_mean": y.mean(0).tolist(), "target_std": spread(y).tolist()}
-    classes = source.classes or natural_order(np.unique(pool.y[pool.rows]).tolist())
-    if not 2 <= len(classes) <= MAX_CLASSES:
-        raise UserError(
-            f"Classification needs 2 to {MAX_CLASSES:,} classes, and the data has {len(classes):,}: "
-            f"{listing(classes)}. Check data.path and data.target."
-        )
-    return {"targets": source.targets, "classes": classes}
+    if pool.y.ndim == 1:
+        classes = source.classes or natural_order(np.unique(pool.y[pool.rows]).tolist())
+        if not 2 <= len(classes) <= MAX_CLASSES:
+            raise UserError(
+                f"Classification needs 2 to {MAX_CLASSES:,} classes, and the data has {len(classes):,}: "
+                f"{listing(classes)}. Check data.path and data.target."
+            )
+        return {"targets": source.targets, "classes": classes}
+    y = np.log(pool.y[rows]) if transform == "log" else pool.y[rows]
+    names = source.targets if len(source.targets) == y.shape[1] else [f"y{n + 1}" for n in range(y.shape[1])]
+    codes = {}
+    if not isinstance(pool.x, np.ndarray):
+        from regcli.data.tables.target_columns import find_target_codes
+
+        codes = {name: found for name in names if (found := find_target_codes(pool.x, name, data))}
+    scaling = {"target_mean": y.mean(0).tolist(), "target_std": spread(y).tolist(), "target_transform": transform}
+    return {"targets": names, "target_codes": codes, **scaling}
+
+
+def _fingerprint(pool: Examples, rows: np.ndarray, train: Split) -> np.ndarray:
+    """Return a hash of each training input, as `predict` will prepare it. Rows that repeat by nature get none."""
+    if pool.fingerprints is not None:
+        return pool.fingerprints[rows]
+    return content_hashes(train.x) if train.x.ndim == 2 and pool.duplicates is not None else np.zeros(0, np.int64)
 
 
 def _default_metric(y: dict[str, np.ndarray], preprocessing: Preprocessing, notes: list[str]) -> str:
@@ -161,8 +202,8 @@ def _default_metric(y: dict[str, np.ndarray], preprocessing: Preprocessing, note
     return "balanced_accuracy"
 
 
-def _with_noise(y: np.ndarray, classes: int, data: Data) -> np.ndarray:
-    """Exactly the given share gets another class, or in a regression another example's target."""
+def _add_label_noise(y: np.ndarray, classes: int, data: Data) -> np.ndarray:
+    """Give exactly the configured share another class, or in a regression another example's target."""
     random = stream(data.split_seed, "label_noise")
     chosen = random.permutation(len(y))[: round(data.label_noise * len(y))]
     noisy = y.copy()

@@ -1,4 +1,4 @@
-"""A model as one ONNX file that needs nothing of regcli."""
+"""Exporting a model as one ONNX file that runs without regcli."""
 
 import json
 import logging
@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from regcli import __version__
+from regcli.data.scaling import unscale_feature
 from regcli.errors import UserError
 from regcli.inference.model import Member, Model
 from regcli.store import atomic
@@ -19,36 +20,76 @@ from regcli.store.preprocessing import Preprocessing
 from regcli.store.records import Record
 
 TOLERANCE = 1e-3  # of a probability, or of a target's standard deviation
+MAX_BYTES = 2**31 - 2**24  # one ONNX file holds under 2 GiB, and the graph needs some of that
 
 
 class Exported(Record):
     output: str
     input: str
     largest_difference: float
+    notes: list[str]
+
+
+class RowScaler(nn.Module):
+    """Turns unscaled features into a network's inputs, as `encode_rows` and `scale_rows` do."""
+
+    def __init__(self, preprocessing: Preprocessing) -> None:
+        super().__init__()
+        count, largest = preprocessing.shape[0], float(np.finfo(np.float32).max)
+        most_codes = max((len(column.missing_codes) for column in preprocessing.columns), default=0)
+        fill = np.zeros(count) if preprocessing.columns else np.array(preprocessing.mean)
+        limits, codes = np.tile([-largest, largest], (count, 1)), np.full((count, most_codes), np.nan)
+        tails, flagged = np.tile([-largest, largest, 1], (count, 1)), np.arange(count)
+        for column, place in preprocessing.locate_columns():
+            fill[place] = column.fill
+            limits[place] = column.limits or limits[place]
+            codes[place, : len(column.missing_codes)] = column.missing_codes
+            if column.flags_missing:
+                flagged[place + 1] = place
+        for place, found in preprocessing.tails.items():
+            tails[place] = found
+
+        def constant(values: object) -> Tensor:
+            return torch.tensor(np.clip(np.array(values), -largest, largest), dtype=torch.float32)
+
+        self.fill, self.mean, self.std = constant(fill), constant(preprocessing.mean), constant(preprocessing.std)
+        self.lowest, self.highest = map(constant, limits.T)
+        self.low, self.high, self.width = map(constant, tails.T)
+        self.codes = [constant(values) for values in codes.T]
+        self.flagged = torch.tensor(flagged)  # for a flag, the number that it is about; for other features, itself
+        self.is_flag = self.flagged != torch.arange(count)
+
+    def forward(self, x: Tensor) -> Tensor:
+        missing = x.isnan() | (x < self.lowest) | (x > self.highest)
+        for code in self.codes:
+            missing = missing | (x == code)
+        x = torch.where(missing, self.fill, x)
+        x = torch.where(self.is_flag, torch.maximum(x, missing.float().index_select(1, self.flagged)), x)
+        inside = torch.minimum(torch.maximum(x, self.low), self.high)
+        x = inside + (x - inside).sign() * self.width * ((x - inside).abs() / self.width).log1p()
+        return (x - self.mean) / self.std
 
 
 class Standalone(nn.Module):
-    """From raw inputs to the mean of the members' probabilities or targets."""
+    """Turns raw inputs into the mean of the members' probabilities or targets."""
 
     def __init__(self, members: list[Member]) -> None:
         super().__init__()
-        self.members, self.listed = members, nn.ModuleList(members)
+        self.members, self.registered = members, nn.ModuleList(members)
+        self.scalers = [
+            m.inputs.standardized if m.preprocessing.images else RowScaler(m.preprocessing) for m in members
+        ]
 
     def forward(self, x: Tensor) -> Tensor:
-        return torch.stack([self._values(member, x) for member in self.members]).mean(0)
+        return torch.stack([_predict(member, scale(x)) for member, scale in zip(self.members, self.scalers)]).mean(0)
 
-    def _values(self, member: Member, x: Tensor) -> Tensor:
-        preprocessing = member.preprocessing
-        if preprocessing.images:
-            outputs = member.network(member.inputs.standardized(x))
-        else:
-            filled = torch.where(x.isnan(), x.new_tensor(_fills(preprocessing)), x)
-            outputs = member.network((filled - x.new_tensor(preprocessing.mean)) / x.new_tensor(preprocessing.std))
-        return (
-            outputs.softmax(1)
-            if preprocessing.classes
-            else outputs * x.new_tensor(preprocessing.target_std) + x.new_tensor(preprocessing.target_mean)
-        )
+
+def _predict(member: Member, x: Tensor) -> Tensor:
+    preprocessing, outputs = member.preprocessing, member.network(x)
+    if preprocessing.classes:
+        return outputs.softmax(1)
+    values = outputs * x.new_tensor(preprocessing.target_std) + x.new_tensor(preprocessing.target_mean)
+    return values.exp() if preprocessing.target_transform == "log" else values
 
 
 def export(model: Model, output: Path) -> Exported:
@@ -63,6 +104,12 @@ def export(model: Model, output: Path) -> Exported:
         for m in model.members
     ):
         raise UserError("These runs take different inputs, so they cannot share one file. Export one of them.")
+    size = sum(tensor.nbytes for member in model.members for tensor in member.state_dict().values())
+    if size > MAX_BYTES:
+        raise UserError(
+            f"The weights take {size / 1e9:.1f} GB, and an ONNX file holds {MAX_BYTES / 1e9:.1f} GB at most. "
+            "Export fewer runs, or a smaller network."
+        )
     whole, random = Standalone(model.members).eval(), torch.Generator().manual_seed(0)
     if preprocessing.images:
         height, width, channels = preprocessing.shape
@@ -74,9 +121,9 @@ def export(model: Model, output: Path) -> Exported:
             f"resized whole, as {scale}"
         )
     else:
-        examples = torch.randn(5, *preprocessing.shape, generator=random) * torch.tensor(
-            preprocessing.std
-        ) + torch.tensor(preprocessing.mean)
+        scaled = torch.randn(5, *preprocessing.shape, generator=random).numpy()
+        features = [unscale_feature(values, place, preprocessing) for place, values in enumerate(scaled.T)]
+        examples = torch.tensor(np.stack(features, 1), dtype=torch.float32)
         described = f"float32 (batch, {preprocessing.shape[0]}): unscaled features, NaN where a number is missing"
 
     for name in ("torch.onnx", "onnxscript", "onnx_ir"):
@@ -115,18 +162,13 @@ def export(model: Model, output: Path) -> Exported:
         None, {"input": examples.numpy()}
     )[0]
     ours = whole(examples).numpy()
-    difference = float((np.abs(theirs - ours) / (np.array(preprocessing.target_std or 1) + 1e-3 * np.abs(ours))).max())
+    unit = np.array(preprocessing.target_std or 1) * (np.abs(ours) if preprocessing.target_transform == "log" else 1)
+    difference = float((np.abs(theirs - ours) / (unit + 1e-3 * np.abs(ours))).max())
     if not difference <= TOLERANCE:
         raise UserError(f"The ONNX model differs from the PyTorch model by {difference:.2g}, so it was not written.")
     atomic.write(output, content)
-    return Exported(output=str(output), input=described, largest_difference=difference)
+    return Exported(output=str(output), input=described, largest_difference=difference, notes=model.notes)
 
 
 def _feature_names(preprocessing: Preprocessing) -> list[str]:
     return [name for column in preprocessing.columns for name in column.features]
-
-
-def _fills(preprocessing: Preprocessing) -> list[float]:
-    return [
-        column.fill if name == column.name else 0.0 for column in preprocessing.columns for name in column.features
-    ] or preprocessing.mean

@@ -1,8 +1,9 @@
-"""A finished run as a model, from its folder alone."""
+"""Loading finished runs as one model, from their folders alone."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,20 +12,23 @@ from torch import Tensor, nn
 from regcli.analysis.comparison import setting_of
 from regcli.config.load import validated
 from regcli.config.schema import Config
+from regcli.data.targets import restore_targets
 from regcli.engine.batches import Inputs
-from regcli.engine.checkpoint import read_tensors
-from regcli.engine.device import chosen_device
-from regcli.errors import SettingError, UserError
+from regcli.engine.device import chosen_device, full_float32
+from regcli.engine.tensor_files import read_tensors
+from regcli.errors import SettingError, UserError, counted, listing
+from regcli.inference.new_data import NewDataCheck
+from regcli.inference.reading import read_inputs, reading_settings
 from regcli.models.build import build_network
 from regcli.seeds import RandomStreams
 from regcli.store.finding import find
 from regcli.store.folder import RunFolder, damaged
 from regcli.store.preprocessing import Preprocessing
-from regcli.store.records import Result
+from regcli.store.records import Finding, Result, Skipped
 
 
 class Member(nn.Module):
-    """One run's best network, from stored examples to class probabilities or targets in their own units."""
+    """One run's best network, with its preprocessing."""
 
     def __init__(self, result: Result, source: str | None, device: torch.device) -> None:
         super().__init__()
@@ -48,12 +52,21 @@ class Member(nn.Module):
 
 @dataclass(frozen=True)
 class Prediction:
-    """Some inputs and what the model says of them."""
+    """The model's predictions for some inputs."""
 
     inputs: list[str]
     values: np.ndarray  # (inputs, classes) probabilities or (inputs, targets); NaN for an input that cannot be read
     classes: list[str]
     unreadable: dict[str, str]
+    id_column: str | None = None
+    ids: list[str] = field(default_factory=list)  # each row's cell in the id column, if the table has one
+    findings: list[Finding] = field(default_factory=list)  # how the inputs differ from the training data
+
+    @property
+    def skipped(self) -> list[Skipped]:
+        return [
+            Skipped(input=name.encode(errors="replace").decode(), reason=why) for name, why in self.unreadable.items()
+        ]
 
     @property
     def labels(self) -> list[str | None]:
@@ -64,7 +77,12 @@ class Model:
     """The mean of one or more runs' best networks."""
 
     def __init__(self, paths: Sequence[Path], source: str | None = None, device: str = "auto") -> None:
-        self.results, self.device = _chosen_runs(paths), chosen_device(device)
+        self.notes: list[str] = []
+        found = [result for path in paths for result in _find_runs(path, self.notes)]
+        self.results = list({Path(result.path).resolve(): result for result in found}.values())
+        if not self.results:
+            raise UserError(f"{listing(paths)} diverged, so there is no model to use.")
+        self.device = chosen_device(device)
         self.members = [Member(result, source, self.device) for result in self.results]
         self.preprocessing: Preprocessing = self.members[0].preprocessing
         if any(
@@ -78,62 +96,82 @@ class Model:
     def classes(self) -> list[str]:
         return self.preprocessing.classes
 
-    def predict(self, source: Path | str) -> Prediction:
-        """For an image, a folder of images, a table or an .npz file. `batches` does the same in bounded memory."""
-        parts = list(self.batches(source))
-        unreadable = {name: reason for part in parts for name, reason in part.unreadable.items()}
+    def predict(
+        self, source: Path | str, overrides: Mapping[str, Any] | None = None, check: NewDataCheck | None = None
+    ) -> Prediction:
+        """Return the predictions for an image, a folder of images, a table or an .npz file.
+
+        `overrides` change how a table is read, as in `{"data.encoding": "cp1251"}`.
+        """
+        check = check or self.start_check()
+        parts = list(self.batches(source, overrides, check))
         return Prediction(
             [name for part in parts for name in part.inputs],
             np.concatenate([part.values for part in parts]),
             self.classes,
-            unreadable,
+            {name: reason for part in parts for name, reason in part.unreadable.items()},
+            parts[0].id_column,
+            [cell for part in parts for cell in part.ids],
+            check.findings(),
         )
 
-    def batches(self, source: Path | str) -> Iterator[Prediction]:
-        from regcli.inference.reading import read_inputs
+    def batches(
+        self, source: Path | str, overrides: Mapping[str, Any] | None = None, check: NewDataCheck | None = None
+    ) -> Iterator[Prediction]:
+        """Yield what `predict` returns in parts, in bounded memory. The findings collect in `check`."""
+        check = check or self.start_check()
+        data = reading_settings(self.members[0].config.data, overrides)
+        for batch in read_inputs(Path(source), data, [member.preprocessing for member in self.members], check):
+            check.add_batch(batch)
+            values = np.mean([self._predict_with(member, x) for member, x in zip(self.members, batch.xs)], 0)
+            values[[name in batch.unreadable for name in batch.names]] = np.nan
+            yield Prediction(batch.names, values, self.classes, batch.unreadable, batch.id_column, batch.ids)
 
-        for some in read_inputs(
-            Path(source), self.members[0].config.data, [member.preprocessing for member in self.members]
-        ):
-            values = np.mean([self._values(member, x) for member, x in zip(self.members, some.xs)], 0)
-            values[[name in some.unreadable for name in some.names]] = np.nan
-            yield Prediction(some.names, values, self.classes, some.unreadable)
+    def start_check(self) -> NewDataCheck:
+        """Return a fresh comparison of new data with the training data."""
+        trained_on, notes = [], []
+        for result in self.results:
+            try:
+                outcomes = RunFolder(Path(result.path)).read_outcomes()
+            except UserError:
+                outcomes = {}
+                notes.append(f"The outcomes of {result.path} are damaged, so its training examples are not recognized.")
+            trained_on.append(outcomes.get("train.fingerprints", np.zeros(0, np.int64)))
+        return NewDataCheck(self.preprocessing, trained_on, notes)
 
-    def _values(self, member: Member, x: np.ndarray) -> np.ndarray:
-        outputs = member.outputs(torch.tensor(x, device=self.device)).cpu().double()
-        return (
-            outputs.softmax(1).numpy()
-            if self.classes
-            else outputs.numpy() * member.preprocessing.target_std + member.preprocessing.target_mean
+    def _predict_with(self, member: Member, x: np.ndarray) -> np.ndarray:
+        with full_float32(self.device):
+            outputs = member.outputs(torch.tensor(x, device=self.device)).cpu().double()
+        return outputs.softmax(1).numpy() if self.classes else restore_targets(outputs.numpy(), member.preprocessing)
+
+
+def _find_runs(path: Path, notes: list[str]) -> list[Result]:
+    """Return the run that is named, the seeds of one setting in a folder, or the runs of a study's best setting."""
+    found = find([path])
+    results, problems = found.results, found.problems
+    if found.open_table and (best := found.open_table[0].leader):
+        results = [result for result in results if Path(result.path).name in best]
+        absent = sorted(set(best) - {Path(result.path).name for result in results})
+        problems = [next((p for p in problems if name in p), f"The run {name} is missing.") for name in absent]
+    if found.studies or not (results or problems):
+        raise UserError(f"{path} is not one run. Name a run's or a study's own folder.")
+    done = [result for result in results if result.status == "done"]
+    if len(settings := set(map(setting_of, done))) > 1:
+        raise UserError(
+            f"{path} holds runs of {len(settings)} different settings. Name the one to use; "
+            f"`regcli compare {path} --json` ranks them."
         )
-
-
-def _chosen_runs(paths: Sequence[Path]) -> list[Result]:
-    """The runs that are named, the seeds of one setting in a folder, or a study's leader."""
-    results = []
-    for path in paths:
-        found = find([path])
-        if found.open_table and found.open_table[0].leader:
-            found.results = [result for result in found.results if Path(result.path).name in found.open_table[0].leader]
-        if not found.results or found.studies:
-            raise UserError(
-                " ".join([f"{path} is not one run. Name a run's or a study's own folder.", *found.problems[:3]])
-            )
-        done = [result for result in found.results if result.status == "done"]
-        if not done:
-            raise UserError(f"{path} diverged, so it has no model to use.")
-        kinds = set(map(setting_of, done))
-        if len(kinds) > 1:
-            raise UserError(
-                f"{path} holds runs of {len(kinds)} different settings. Name the one to use; "
-                f"`regcli compare {path} --json` ranks them."
-            )
-        results += done
-    return list({Path(result.path).resolve(): result for result in results}.values())
+    if problems:
+        raise UserError(
+            f"{counted(len(problems), 'run')} in {path} cannot be used, and the average would differ without that. "
+            f"{' '.join(problems[:3])} To use only the others, name their folders."
+        )
+    notes += [f"Left out {result.path}, which {result.status}." for result in results if result.status != "done"]
+    return done
 
 
 def _trusted_config(result: Result, source: str | None) -> Config:
-    """A folder may come from anyone, so the file that it names is never run. The user has to name it."""
+    """Return a run's config. A folder may come from anyone, so only a file that the user names is ever run."""
     try:
         config = validated(result.config)
     except SettingError as error:

@@ -1,79 +1,70 @@
-"""New inputs, a few at a time, prepared exactly as each run's training data was."""
+"""Reading new inputs a few at a time, and preparing them exactly as each run's training data was."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from regcli.config.data import Data
+from regcli.config.data import READING_KEYS, Data
+from regcli.config.load import load
 from regcli.data import arrays
-from regcli.data.scaling import standardized
-from regcli.errors import UserError
+from regcli.data.scaling import scale_rows
+from regcli.errors import UserError, listing
 from regcli.inference.image_inputs import read_images
 from regcli.inference.input_batch import InputBatch
+from regcli.inference.new_data import NewDataCheck
 from regcli.store.preprocessing import Preprocessing
 
 VALUES_AT_ONCE = 1 << 18
-ROWS_HELD = 50_000
 
 
-def read_inputs(path: Path, data: Data, preprocessings: Sequence[Preprocessing]) -> Iterator[InputBatch]:
+def reading_settings(training: Data, overrides: Mapping[str, Any] | None) -> Data:
+    """Return the settings for reading new data: those of training, with these overrides.
+
+    Each column stores its decimal mark and date order from training. They apply where a new file does not show its own.
+    """
+    allowed = [f"data.{key}" for key in READING_KEYS]
+    for key in overrides or ():
+        if key not in allowed:
+            raise UserError(f'"{key}" cannot be changed after training. These can: {listing(allowed, 10)}.')
+    given = load({"data": {"source": "table", "path": ".", "target": "any"}}, overrides)[0].data
+    changes = {key: getattr(given, key) for key in READING_KEYS if f"data.{key}" in (overrides or ())}
+    return training.model_copy(update={"decimal": None, "date_order": None} | changes)
+
+
+def read_inputs(
+    path: Path, data: Data, preprocessings: Sequence[Preprocessing], check: NewDataCheck
+) -> Iterator[InputBatch]:
     if not path.exists():
         raise UserError(f"{path} does not exist.")
-    length = max(1, min(4096, VALUES_AT_ONCE // math.prod(preprocessings[0].shape)))
-    if preprocessings[0].columns:
-        return _rows(path, data, preprocessings, length)
+    first = preprocessings[0]
+    length = max(1, min(4096, VALUES_AT_ONCE // math.prod(first.shape)))
+    if first.columns:
+        from regcli.inference.table_inputs import read_rows
+
+        return read_rows(path, data, preprocessings, check)
     if path.suffix.lower() == ".npz":
-        return _arrays(path, preprocessings, length)
-    if not preprocessings[0].images:
-        return _bare_rows(path, data, preprocessings, length)
-    return read_images(path, data, preprocessings, length)
+        x = arrays.read_inputs(path)
+    elif first.images:
+        return read_images(path, data, preprocessings, length)
+    else:
+        from regcli.inference.table_inputs import read_unnamed_rows
+
+        x = read_unnamed_rows(path, data)
+    if x.shape[1:] != first.shape:
+        raise UserError(f"{path}: the run takes examples of shape {first.shape}, and these have {x.shape[1:]}.")
+    if not first.images:
+        check.add_array(x)
+    return _batch_array(x, preprocessings, length)
 
 
-def _rows(path: Path, data: Data, preprocessings: Sequence[Preprocessing], length: int) -> Iterator[InputBatch]:
-    """Columns are matched by name; others, the target among them, are ignored."""
-    from regcli.data.tables import columns
-    from regcli.data.tables import source as table_source
-    from regcli.data.tables.table import read_parts
-
-    names, done = [*preprocessings[0].targets, *(column.name for column in preprocessings[0].columns)], 0
-    anew = data.model_copy(update={"encoding": None, "decimal": None, "header": None})
-    for part in read_parts(path, anew, names, [], ROWS_HELD):
-        table = table_source.with_room_for_targets(part, preprocessings[0])
-        for start in range(0, len(table), length):
-            rows = np.arange(start, min(start + length, len(table)))
-            yield InputBatch(
-                [str(done + row + 1) for row in rows],
-                [columns.encoded(table, rows, preprocessing) for preprocessing in preprocessings],
-            )
-        done += len(table)
-
-
-def _arrays(path: Path, preprocessings: Sequence[Preprocessing], length: int) -> Iterator[InputBatch]:
-    return _numbers(path, arrays.read_inputs(path), preprocessings, length)
-
-
-def _bare_rows(path: Path, data: Data, preprocessings: Sequence[Preprocessing], length: int) -> Iterator[InputBatch]:
-    """For a run on arrays, whose inputs have no names: the table's columns in order."""
-    from regcli.data.tables import cells
-    from regcli.data.tables import source as table_source
-
-    table = table_source.open_table(path, data, [])
-    x = np.stack([cells.numbers(table, name, None) for name in table.cells.columns], 1)
-    if np.isnan(x).any():
-        raise UserError(f"{path}:{table.lines[int(np.isnan(x).any(1).argmax())]}: every cell must be a number.")
-    return _numbers(path, x, preprocessings, length)
-
-
-def _numbers(path: Path, x: np.ndarray, preprocessings: Sequence[Preprocessing], length: int) -> Iterator[InputBatch]:
-    if x.shape[1:] != preprocessings[0].shape:
-        raise UserError(
-            f"{path}: the run takes examples of shape {preprocessings[0].shape}, and these have {x.shape[1:]}."
-        )
+def _batch_array(x: np.ndarray, preprocessings: Sequence[Preprocessing], length: int) -> Iterator[InputBatch]:
+    length = length if x.ndim > 2 else max(length, 256)
     for start in range(0, len(x), length):
         some = x[start : start + length]
         yield InputBatch(
             [str(start + row + 1) for row in range(len(some))],
-            [some if preprocessing.images else standardized(some, preprocessing) for preprocessing in preprocessings],
+            [some if preprocessing.images else scale_rows(some, preprocessing) for preprocessing in preprocessings],
         )

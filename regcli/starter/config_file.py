@@ -1,10 +1,14 @@
-"""`regcli init`: a short commented config with sound regularizers for the data at hand."""
+"""`regcli init`: writing a short, commented config with sound regularizers for the data at hand."""
 
 import os
+import zipfile
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from regcli.config import keys
+from regcli.config.data import PATH_KEYS
 from regcli.config.load import format_value, load
 from regcli.config.schema import Config
 from regcli.config.yaml_text import write_yaml
@@ -13,9 +17,16 @@ from regcli.data.images import decoding
 from regcli.data.loading import loader
 from regcli.errors import UserError
 from regcli.starter.images import image_recipe, inspect_folder
-from regcli.starter.recipe import Line
 from regcli.starter.tables import inspect_table, table_recipe
 from regcli.store import atomic, outputs
+
+HEADING = "# Train with `regcli train`, then see what each regularizer is worth with `regcli ablate`."
+COMMENTS = {
+    "data.path": "relative to this file",
+    "data.image_size": "larger sees more detail and takes longer",
+    "data.time": "the latest rows are held out; remove for a random split",
+    "data.group": "examples with the same value here stay in one split",
+}
 
 
 @dataclass(frozen=True)
@@ -27,54 +38,100 @@ class Starter:
     notes: list[str]
 
 
-def write_starter(path: Path, target: str | None, output: Path, force: bool) -> Starter:
+def write_starter(
+    path: Path, target: str | None, output: Path, force: bool, overrides: Mapping[str, Any] | None = None
+) -> Starter:
+    """Write a config for the data at `path`. Overrides of `data` apply before the recipe is chosen, others after."""
     outputs.CONFIG.check(output, force)
     notes: list[str] = []
-    data = inspect_data(path, target, notes)
-    config, _ = load({"data": data | {"path": str(path)}})
-    dataset = loader()(config.data)
-    preprocessing = dataset.preprocessing
-    relative = os.path.relpath(path.resolve(), output.resolve().parent)
-    comments = {
-        "image_size": "larger sees more detail and takes longer",
-        "time": "the latest rows are held out; remove for a random split",
-        "group": "files that share this part of their name stay in one split",
-    }
-    data_lines: list[Line] = [
-        ("source", data.pop("source"), ""),
-        ("path", str(path.resolve()) if relative.count("..") > 2 else relative, "relative to this file"),
-    ]
-    data_lines += [(key, value, comments.get(key, "")) for key, value in data.items()]
-    if "target" in data:
-        data_lines.append(("task", "classification" if preprocessing.classes else "regression", ""))
-    sections = {"data": data_lines} | (image_recipe if preprocessing.images else table_recipe)(dataset)
+    overrides = ({"data.target": target} if target else {}) | dict(overrides or {})
+    data_overrides = {key: value for key, value in overrides.items() if key.split(".")[0] == "data"}
+    found = inspect_data(path, data_overrides, notes)
+    if "target" in found:  # it is the user's target, in the table's own spelling
+        overrides.pop("data.target", None)
+        data_overrides.pop("data.target", None)
+    name = path.resolve().name.partition(".")[0]
+    if name.lower() in ("train", "training"):
+        name = path.resolve().parent.name
+    document: dict[str, Any] = {"name": name or "run", "data": {"source": None, "path": str(path)} | found}
+    config, origin = load(document, data_overrides)
+    with origin.blamed():
+        dataset = loader()(config.data)
 
-    name = path.resolve().parent.name if path.stem.lower() in ("train", "training") else path.resolve().stem
-    lines = [
-        "# Train with `regcli train`, then see what each regularizer is worth with `regcli ablate`.",
-        f"name: {_yaml(name or 'run')}",
-    ]
-    for section, entries in sections.items():
-        lines.append(f"{section}:")
-        lines += [
-            f"{f'  {key}: {_yaml(value)}':<27}  # {comment}" if comment else f"  {key}: {_yaml(value)}"
-            for key, value, comment in entries
-        ]
-    atomic.write(output, text := "\n".join(lines) + "\n")
+    if "target" in found:
+        document["data"]["task"] = "classification" if dataset.preprocessing.classes else "regression"
+    comments = dict(COMMENTS)
+    for section, lines in (image_recipe if dataset.preprocessing.images else table_recipe)(dataset).items():
+        document[section] = {key: value for key, value, _ in lines}
+        comments |= {f"{section}.{key}": comment for key, _, comment in lines if f"{section}.{key}" not in overrides}
+    document = _apply_overrides(document, overrides, output)
+    atomic.write(output, text := _format_config(document, comments))
     return Starter(output, text, load(output)[0], dataset, notes)
 
 
-def inspect_data(path: Path, target: str | None, notes: list[str]) -> dict[str, Any]:
+def inspect_data(path: Path, overrides: Mapping[str, Any], notes: list[str]) -> dict[str, Any]:
+    """Return the `data` settings that suit a folder or file."""
     if not path.exists():
         raise UserError(f"{path} does not exist.")
     if path.is_dir():
-        return inspect_folder(path, target, notes)
+        target = overrides.get("data.target")
+        return inspect_folder(path, target if isinstance(target, str) else None, notes)
     if path.suffix.lower() == ".npz":
         return {"source": "arrays"}
-    if path.suffix.lower() in (*decoding.SUFFIXES, ".zip"):
-        raise UserError(f"{path} is one file. Give the folder that holds a folder for each class.")
-    return inspect_table(path, target, notes)
+    if _holds_images(path):
+        raise UserError(f"{path} is one file. Give a folder of images (unpack an archive first), or a table.")
+    # These settings decide how the file is read. Whether it lists images, and so which others apply, is not yet known.
+    for_images = ("data.source", "data.image_size", "data.normalize", "data.positions", "data.images")
+    reading = {key: value for key, value in overrides.items() if key not in for_images}
+    config, origin = load({"data": {"source": "table", "path": str(path), "target": "unknown"}}, reading)
+    known = {"images": overrides.get("data.images")} | ({} if overrides.get("data.target") else {"target": None})
+    with origin.blamed():
+        return inspect_table(config.data.model_copy(update=known), notes)
 
 
-def _yaml(value: Any) -> str:
+def _holds_images(path: Path) -> bool:
+    names = [path.name]
+    if path.suffix.lower() == ".zip" and zipfile.is_zipfile(path):
+        with zipfile.ZipFile(path) as archive:
+            names = archive.namelist()
+    return any(Path(name).suffix.lower() in decoding.SUFFIXES for name in names)
+
+
+def _apply_overrides(document: keys.Document, overrides: Mapping[str, Any], output: Path) -> keys.Document:
+    """Return the document with the overrides, without the settings that they make void, and with portable paths."""
+    config = load(document, overrides)[0].document()
+    changes: keys.Document = {
+        key: None if value is None else keys.value_at(config, key) for key, value in overrides.items()
+    }
+    for section in ("model", "train", "regularizers"):
+        changes |= {f"{section}.{key}": None for key in document[section] if key not in config.get(section, {})}
+    for key in PATH_KEYS:
+        if isinstance(value := keys.value_at(config, key), str) and Path(value).is_absolute():
+            changes[key] = _shorten_path(value, output.resolve().parent)
+    return keys.changed(document, changes)
+
+
+def _shorten_path(path: str, folder: Path) -> str:
+    """Return the path relative to the config's folder if it is near, and otherwise absolute."""
+    try:
+        relative = Path(os.path.relpath(Path(path).resolve(), folder))
+    except ValueError:  # on Windows, a path on another drive
+        return path
+    return path if relative.parts.count("..") > 2 else relative.as_posix()
+
+
+def _format_config(document: keys.Document, comments: dict[str, str]) -> str:
+    lines = [HEADING]
+    for section, settings in document.items():
+        if not isinstance(settings, dict):
+            lines.append(f"{section}: {_format_value(settings)}")
+            continue
+        lines.append(f"{section}:")
+        for key, value in settings.items():
+            line, comment = f"  {key}: {_format_value(value)}", comments.get(f"{section}.{key}")
+            lines.append(f"{line:<27}  # {comment}" if comment else line)
+    return "\n".join(lines) + "\n"
+
+
+def _format_value(value: Any) -> str:
     return write_yaml(value, inline=True) if isinstance(value, str) else format_value(value)

@@ -1,8 +1,10 @@
 """`regcli init` for tables: the data settings for a file, and the recipe."""
 
+from __future__ import annotations
+
 import re
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -11,40 +13,59 @@ from regcli.data.dataset import Dataset
 from regcli.errors import UserError, listing
 from regcli.starter.recipe import Line
 
+if TYPE_CHECKING:
+    from regcli.data.tables.table import Table
+
 TARGET_NAMES = (
     r"target|label|class|y|outcome|result|survived|species|quality|diagnosis|churn(ed)?|price"
     r"|.*[ _](price|value|target|label|class)"
 )
 
 
-def inspect_table(path: Path, target: str | None, notes: list[str]) -> dict[str, Any]:
+def inspect_table(data: Data, notes: list[str]) -> dict[str, Any]:
+    """Return the source, target and time column that suit a table. `data` holds its path and the user's settings."""
     from regcli.data.images import label_table
-    from regcli.data.tables import cells, columns
-    from regcli.data.tables import source as table_source
-    from regcli.data.tables.table import folded
+    from regcli.data.tables import roles
+    from regcli.data.tables.source import open_table
 
-    data = Data(source="table", path=str(path), target=(target,) if target else None)
-    table = table_source.open_table(path, data, [])
-    rows, names = np.arange(len(table)), table.cells.columns
-    file_column = label_table.file_column(table)
-    roles = columns.roles(table, rows, data)
-    if not target:
-        candidates = [name for name in columns.inputs(roles) if name != file_column and roles[name] != "date"]
-        if not candidates:
-            raise UserError(f"Name the column to predict with --target. {path} has: {listing(names, 20)}.")
-        named = [name for name in candidates if re.fullmatch(TARGET_NAMES, folded(name))]
-        ends = [name for name in (candidates[-1], candidates[0]) if roles[name] == "category" and not table.headed]
-        target = (named[-1:] or ends or candidates[-1:])[0]
-        notes.append(f'No --target was given, so "{target}" is a guess. The columns: {listing(names, 20)}.')
-    found = {"source": "folder" if file_column else "table", "target": table.column(target).name}
-    for name in (name for name, role in roles.items() if role == "date" and not file_column):
-        days = cells.dates(table, name, None)
-        steps = np.diff(days)
-        series = len(np.unique(days)) >= 10 and not np.isnan(days).any()
-        in_order = max((steps >= 0).mean(), (steps <= 0).mean()) > 0.9
-        if series and (in_order or re.fullmatch("date|time|timestamp|datetime|date time|day|month", folded(name))):
-            return found | {"time": name}
-    return found
+    table = open_table(Path(str(data.path)), data, [])
+    lists_images = data.images or (not data.columns and label_table.file_column(table))
+    found = roles.assign_roles(table, np.arange(len(table)), data.model_copy(update={"columns": None}))
+    inputs = {name: kind for name, kind in roles.select_inputs(found).items() if name != lists_images}
+    targets = [table.resolve(name) for name in data.target or [_guess_target(table, inputs, notes)]]
+    settings = {"source": "folder" if lists_images else "table", "target": targets[0] if len(targets) == 1 else targets}
+    if not (lists_images or data.group or data.folds):
+        dated = [name for name, kind in inputs.items() if kind == "date" and _is_series(table, name, data)]
+        if dated:
+            settings["time"] = dated[0]
+    return settings
+
+
+def _guess_target(table: Table, inputs: dict[str, str], notes: list[str]) -> str:
+    from regcli.data.tables.table import fold_name
+
+    names = listing(table.cells.columns, 20)
+    candidates = [name for name, kind in inputs.items() if kind not in ("date", "time")]
+    if not candidates:
+        raise UserError(f"Name the column to predict with --target. {table.path} has: {names}.")
+    named = [name for name in candidates if re.fullmatch(TARGET_NAMES, fold_name(name))]
+    ends = [name for name in (candidates[-1], candidates[0]) if inputs[name] == "category" and not table.headed]
+    target = (named[-1:] or ends or candidates[-1:])[0]
+    notes.append(f'No --target was given, so "{target}" is a guess. The columns: {names}.')
+    return target
+
+
+def _is_series(table: Table, name: str, data: Data) -> bool:
+    """Return whether a column of dates says when each row was observed: it is in order, or it is named so."""
+    from regcli.data.tables import cells
+    from regcli.data.tables.table import fold_name
+
+    days = cells.dates(table, name, data.date_order)
+    if len(np.unique(days)) < 10 or np.isnan(days).any():
+        return False
+    steps = np.diff(days)
+    in_order = max((steps >= 0).mean(), (steps <= 0).mean()) > 0.9
+    return bool(in_order or re.fullmatch("date|time|timestamp|datetime|date time|day|month", fold_name(name)))
 
 
 def table_recipe(dataset: Dataset) -> dict[str, list[Line]]:

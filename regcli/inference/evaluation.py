@@ -1,0 +1,125 @@
+"""Scoring a model on new labelled data."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from regcli.analysis.metrics import COUNTING_METRICS, Scorer
+from regcli.analysis.statistics import CONFIDENCE, Sample, estimate
+from regcli.config.data import Data
+from regcli.config.schema import CLASS_METRICS, REGRESSION_METRICS
+from regcli.data import arrays, splits
+from regcli.data.examples import Examples, Source
+from regcli.data.images import folders
+from regcli.data.targets import encoded_targets, rename_labels, standardize_targets
+from regcli.errors import UserError
+from regcli.inference.model import Model
+from regcli.inference.reading import reading_settings
+from regcli.store.records import Finding, Number, Record, Scores, Skipped
+
+
+class Evaluation(Record):
+    examples: int
+    metric: str
+    scores: Scores
+    low: Number  # the metric's 95% interval, for the luck of these examples
+    high: Number
+    runs: list[str]
+    notes: list[str]
+    findings: list[Finding]
+    skipped: list[Skipped]
+
+
+@dataclass(frozen=True)
+class Truth:
+    """The targets and groups of labelled data, and the row in them of each input (-1 where it has no target)."""
+
+    y: np.ndarray
+    groups: np.ndarray | None
+    rows: np.ndarray
+
+
+def evaluate(model: Model, source: Path, overrides: Mapping[str, Any] | None = None) -> Evaluation:
+    preprocessing, config, metric = model.preprocessing, model.members[0].config, model.results[0].metric
+    check, report = model.start_check(), Source({})
+    prediction = model.predict(source, overrides, check)
+    data = reading_settings(config.data, overrides)
+    truth = _read_truth(model, source, data, prediction.inputs, report)
+    kept = (truth.rows >= 0) & ~np.isnan(prediction.values[:, 0])
+    if not kept.any():
+        raise UserError(f"{source} has no labelled example that can be read.")
+    targets, values = truth.y[truth.rows[kept]], prediction.values[kept]
+
+    scorer = Scorer.of(preprocessing, config.train.loss)
+    if preprocessing.classes:
+        y = encoded_targets(rename_labels(targets, data.labels or {}), preprocessing, "new", report.notes)
+        outputs = np.log(values.clip(1e-300))
+        terms, scores = scorer.terms(metric, outputs, y), scorer.scores((*CLASS_METRICS, "loss"), outputs, y)
+    else:
+        # Only the loss is on the scale of training, which cannot express a target below zero if it is logarithmic.
+        scaled = standardize_targets(values, preprocessing), standardize_targets(targets, preprocessing)
+        in_units = Scorer((1.0,) * preprocessing.outputs)
+        terms = scorer.terms(metric, *scaled) if metric == "loss" else in_units.terms(metric, values, targets)
+        scores = in_units.scores(REGRESSION_METRICS, values, targets) | scorer.scores(["loss"], *scaled)
+
+    # As in training, repeats of one input count as one example, unless they are the nature of the data.
+    repeats = np.concatenate(check.fingerprints)[kept] if len(check.trained_on[0]) else None
+    groups = None if truth.groups is None else truth.groups[truth.rows[kept]]
+    units = splits.units(Examples(values, targets, "", "", repeats, groups), np.arange(len(targets)))
+    low, high = _find_interval(terms, units, metric)
+    return Evaluation(
+        examples=len(targets),
+        metric=metric,
+        scores=scores,
+        low=low,
+        high=high,
+        runs=[result.path for result in model.results],
+        notes=list(dict.fromkeys([*model.notes, *check.notes, *report.notes])),
+        findings=[*prediction.findings, *report.findings],
+        skipped=prediction.skipped,
+    )
+
+
+def _find_interval(terms: np.ndarray, groups: np.ndarray, metric: str) -> tuple[float, float]:
+    from scipy.special import stdtrit
+
+    noise = estimate([Sample(terms, groups)], metric in COUNTING_METRICS)
+    half = stdtrit(noise.groups - 1, (1 + CONFIDENCE) / 2) * noise.example_variance**0.5
+    low, high = noise.mean - half, noise.mean + half
+    return (max(low, 0), min(high, 1)) if metric in CLASS_METRICS else (low, high)
+
+
+def _read_truth(model: Model, source: Path, data: Data, inputs: list[str], report: Source) -> Truth:
+    preprocessing, task = model.preprocessing, "classification" if model.classes else "regression"
+    decimal = data.decimal or model.members[0].config.data.decimal
+    data = data.model_copy(update={"task": task, "target": tuple(preprocessing.targets) or None})
+    if source.suffix.lower() == ".npz":
+        examples = arrays.read_labelled(source, task, report.notes)
+        rows = np.arange(len(inputs))
+        return Truth(examples.y, None, np.where(np.isin(rows, examples.rows), rows, -1))
+    if preprocessing.columns:
+        from regcli.data.tables.source import open_table, read_groups, read_targets
+
+        table = open_table(source, data, report.notes, tuple(column.name for column in preprocessing.columns))
+        data = data.model_copy(update={"decimal": decimal})
+        y, usable = read_targets(table, data, report.notes, report.findings, preprocessing.target_codes)
+        has_groups = bool(data.group and table.find(data.group))
+        if data.group and not has_groups:
+            report.notes.append(f'{source.name} has no column "{data.group}", so its rows count as independent.')
+        rows = table.with_empty_rows()
+        return Truth(y, read_groups(table, data) if has_groups else None, np.where(usable[rows], rows, -1))
+    if not preprocessing.images:
+        raise UserError("This run was trained on arrays. Give an .npz file with x and y.")
+    try:
+        listed = folders.list_images(source, data, trial := replace(report, notes=[]))
+        report.notes.extend(trial.notes)
+    except UserError:
+        if not data.group:
+            raise
+        listed = folders.list_images(source, data.model_copy(update={"group": None}), report)
+        report.notes.append(f"data.group does not fit {source.name}, so its images count as independent.")
+    row_of = {str(file): row for row, file in enumerate(listed.files)}
+    return Truth(listed.y, listed.groups, np.array([row_of.get(name, -1) for name in inputs]))
