@@ -14,6 +14,8 @@ from torch.optim.sgd import sgd
 from regcli.config.schema import Train
 
 MUON_MOMENTUM = 0.95
+# The cost of orthogonalizing grows with the square of a matrix's shorter side, so longer sides are cut into blocks.
+MUON_BLOCK = 256
 
 
 def lr_factor(train: Train, step: int, total_steps: int) -> float:
@@ -87,12 +89,21 @@ class Optimizer:
 
 
 def orthogonalize(matrix: Tensor) -> Tensor:
-    """Return the matrix after five Newton-Schulz steps, which bring every singular value near 1."""
+    """Return the matrix after five Newton-Schulz steps, which bring every singular value near 1 (in each block)."""
     tall = matrix.shape[-2] > matrix.shape[-1]
     x = matrix.mT if tall else matrix
+    shape, blocks = x.shape, _count_blocks(x.shape[-2])
+    if blocks > 1:
+        x = x.reshape(-1, shape[-2] // blocks, shape[-1])
     x = x / x.norm(dim=(-2, -1), keepdim=True).clamp_min(1e-7)
     multiply_add = torch.addmm if x.ndim == 2 else torch.baddbmm
     for _ in range(5):
         gram = x @ x.mT
         x = multiply_add(x, multiply_add(gram, gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)
-    return x.mT if tall else x
+    return x.view(shape).mT if tall else x.view(shape)
+
+
+def _count_blocks(rows: int) -> int:
+    """Return the fewest equal blocks of at most MUON_BLOCK rows, or 1 if the rows do not divide into large ones."""
+    fewest = math.ceil(rows / MUON_BLOCK)
+    return next((blocks for blocks in range(fewest, 2 * fewest + 1) if rows % blocks == 0), 1)

@@ -3,11 +3,13 @@
 Images are (batch, channels, height, width), from 0 to 1. Pairs of numbers are (x, y). No input is changed.
 """
 
+from functools import reduce
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-CACHED_VALUES = 1 << 18  # a core
+CACHED_VALUES = 1 << 18  # that fit in one core's cache
 
 
 def affine(
@@ -86,26 +88,41 @@ def blur(x: Tensor, sigma: Tensor) -> Tensor:
     """Gaussian, with a (batch, 2) σ in pixels, as two matrix products. At the edges it averages what is inside."""
 
     def weights(pixels: int, sigma: Tensor) -> Tensor:
-        place = torch.arange(pixels, device=x.device)
-        closeness = -0.5 * ((place - place[:, None]) / _each(sigma.clamp_min(1e-3))) ** 2
-        return closeness.clamp_(min=-30).softmax(3)  # tinier weights would be denormal, and slow
+        distances = torch.arange(1 - pixels, pixels, device=x.device)
+        kernel = (-0.5 * (distances / sigma.clamp_min(1e-3)[:, None]) ** 2).clamp_(min=-30).exp_()  # never denormal
+        rows = kernel.unfold(1, pixels, 1).flip(1)
+        return rows.div_(rows.sum(2, keepdim=True))
 
-    return weights(x.shape[2], sigma[:, 1]) @ x @ weights(x.shape[3], sigma[:, 0]).mT
+    count, channels, height, width = x.shape
+    # The channels are folded into the sides that a product leaves alone, so that each image takes two large products.
+    x = weights(height, sigma[:, 1]) @ x.transpose(1, 2).reshape(count, height, channels * width)
+    x = x.view(count, height * channels, width) @ weights(width, sigma[:, 0]).mT
+    return x.view(count, height, channels, width).transpose(1, 2)
 
 
 def median_blur(x: Tensor, chosen: Tensor) -> Tensor:
-    """The median of nine is the median of: the largest column minimum, the middle median and the smallest maximum."""
+    """Apply a 3x3 median filter to the chosen images."""
+    if not x.is_cpu:  # picking the images out would wait for the device
+        return _median_of_nine(x).where(_each(chosen), x)
+    filtered = x.clone()
+    for indices in chosen.nonzero()[:, 0].split(max(1, CACHED_VALUES // (4 * x[0].numel()))):
+        filtered[indices] = _median_of_nine(x[indices])
+    return filtered
 
-    def ordered(a: Tensor, b: Tensor, c: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        low, high = a.minimum(b), a.maximum(b)
-        return low.minimum(c), low.maximum(high.minimum(c)), high.maximum(c)
 
-    def across(column: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        return ordered(column[..., :-2], column[..., 1:-1], column[..., 2:])
+def _median_of_nine(x: Tensor) -> Tensor:
+    """Sort each column of three. The result is the median of the largest low, the median middle and the least high."""
+
+    def median(a: Tensor, b: Tensor, c: Tensor) -> Tensor:
+        return a.minimum(b).maximum(a.maximum(b).minimum(c))
 
     padded = F.pad(x, (1, 1, 1, 1), mode="replicate")
-    low, middle, high = ordered(padded[:, :, :-2], padded[:, :, 1:-1], padded[:, :, 2:])
-    return ordered(across(low)[2], across(middle)[1], across(high)[0])[1].where(_each(chosen), x)
+    column = padded[:, :, :-2], padded[:, :, 1:-1], padded[:, :, 2:]
+    lows, middles, highs = (
+        (values[..., :-2], values[..., 1:-1], values[..., 2:])
+        for values in (reduce(torch.minimum, column), median(*column), reduce(torch.maximum, column))
+    )
+    return median(reduce(torch.maximum, lows), median(*middles), reduce(torch.minimum, highs))
 
 
 def noise(x: Tensor, sigma: float | Tensor, generator: torch.Generator) -> Tensor:

@@ -27,7 +27,9 @@ class L1(Regularizer):
     strength: float = Field(1e-4, ge=0, description="λ, the strength.")
 
     def penalty(self, weight: Tensor) -> Tensor:
-        return self.strength * weight.abs()
+        from regcli.regularizers.norms import NormPenalty
+
+        return NormPenalty.apply(weight, self.strength, 1)
 
 
 class L2(Regularizer):
@@ -44,7 +46,9 @@ class L2(Regularizer):
     strength: float = Field(1e-3, ge=0, description="λ, the strength.")
 
     def penalty(self, weight: Tensor) -> Tensor:
-        return self.strength * weight.square()
+        from regcli.regularizers.norms import NormPenalty
+
+        return NormPenalty.apply(weight, self.strength, 2)
 
 
 class WeightDecay(Regularizer):
