@@ -2,7 +2,10 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint docs bench
+LOWEST ?= build/lowest
+CORE_TESTS ?= $(addprefix tests/test_,config.py damage.py formats.py images.py tables.py training.py user_code.py)
+
+.PHONY: demo test test-lowest lint docs bench
 
 demo: $(VENV)/.installed
 	$(BIN)/regcli train regcli/config/quickstart.yaml
@@ -11,6 +14,14 @@ demo: $(VENV)/.installed
 
 test: $(VENV)/.installed-dev
 	$(BIN)/pytest
+
+# The core tests, with the lowest version of each dependency that pyproject.toml allows.
+test-lowest:
+	$(PYTHON) -m venv $(LOWEST)
+	$(LOWEST)/bin/pip install --quiet uv
+	$(LOWEST)/bin/uv pip install --quiet --python $(LOWEST)/bin/python --resolution lowest-direct --only-binary :all: -r pyproject.toml
+	$(LOWEST)/bin/uv pip install --quiet --python $(LOWEST)/bin/python pytest hypothesis xlsxwriter
+	PYTHONPATH=$(CURDIR) $(LOWEST)/bin/python -m pytest $(CORE_TESTS)
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

@@ -1,4 +1,4 @@
-"""What a cluster costs a job, and how many trivial jobs a second its driver handles: python benchmarks/cluster.py
+"""Measure a cluster's overhead per run, and how many trivial runs a second it handles: python benchmarks/cluster.py
 
 Both executors are warm and have two workers of one core. The cluster is a private one on this machine.
 """
@@ -15,8 +15,8 @@ from regcli.execution.runner import Options, Runner
 TRIVIAL_JOBS = 2000
 
 
-def measured(cluster: str | None, runs: Path) -> list[str]:
-    def timed(first_seed: int, count: int, overrides: dict) -> tuple[float, float, float]:
+def measure_executor(cluster: str | None, runs: Path) -> list[str]:
+    def time_runs(first_seed: int, count: int, overrides: dict) -> tuple[float, float, float]:
         config = load({"data": "digits", "model": {"name": "cnn", "width": 16}}, overrides)[0]
         configs = [config.model_copy(update={"seed": first_seed + seed}) for seed in range(count)]
         wall, processor = time.perf_counter(), time.process_time()
@@ -30,9 +30,9 @@ def measured(cluster: str | None, runs: Path) -> list[str]:
 
     trivial = {"data.limit": 10, "data.val": 0.01, "data.test": 0, "train.epochs": 1, "model.depth": 1}
     with Runner(Options(runs, "cpu", None, cluster)) as runner:
-        timed(10_000, 8, trivial | {"train.epochs": 200})
-        wall, _, training = timed(0, 4, {"train.epochs": 350})
-        many, driver, _ = timed(0, TRIVIAL_JOBS, trivial)
+        time_runs(10_000, 8, trivial | {"train.epochs": 200})
+        wall, _, training = time_runs(0, 4, {"train.epochs": 350})
+        many, driver, _ = time_runs(0, TRIVIAL_JOBS, trivial)
     overhead = wall / 2 - training
     return [
         "Ray" if cluster else "local workers",
@@ -52,4 +52,4 @@ if __name__ == "__main__":
             "trivial jobs a second",
             "driver's processor time a job",
         ]
-        print_table(header, (measured(cluster, Path(folder, str(cluster))) for cluster in (None, "local")))
+        print_table(header, (measure_executor(cluster, Path(folder, str(cluster))) for cluster in (None, "local")))

@@ -27,7 +27,7 @@ COMMANDS = {
 }
 
 
-def forked(arguments: list[str], runs: str, disk: int | None = None) -> int:
+def fork_command(arguments: list[str], runs: str, disk: int | None = None) -> int:
     """Start regcli without the wait for torch, so that kills land in the work. It saves after every epoch."""
     from regcli.cli.main import main
     from regcli.engine import loop
@@ -44,11 +44,11 @@ def forked(arguments: list[str], runs: str, disk: int | None = None) -> int:
     main()
 
 
-def status(child: int) -> int:
+def wait_for_status(child: int) -> int:
     return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
 
 
-def outcome(runs: str) -> dict[str, object]:
+def read_outcome(runs: str) -> dict[str, object]:
     found: dict[str, object] = {}
     for file in Path(runs).rglob("[!.]*.*"):
         content: object = file.read_bytes()
@@ -68,10 +68,12 @@ def main(kills: int) -> None:
 
     import regcli.studies.tune  # noqa: F401
 
-    seconds, chance = {}, random.Random(0)
+    seconds, generator = {}, random.Random(0)
     for name, arguments in COMMANDS.items():
         started = time.monotonic()
-        assert status(forked(arguments, f"{name}-calm")) == 0, Path(f"{name}-calm.log").read_text()
+        assert wait_for_status(fork_command(arguments, f"{name}-undisturbed")) == 0, Path(
+            f"{name}-undisturbed.log"
+        ).read_text()
         seconds[name] = time.monotonic() - started
 
     for name in ("train", "tune"):
@@ -80,42 +82,43 @@ def main(kills: int) -> None:
             runs, rounds = f"{name}-{rounds}", rounds + 1
             while True:
                 child, kind = (
-                    forked(COMMANDS[name], runs),
-                    chance.choice([signal.SIGKILL, signal.SIGKILL, signal.SIGTERM, signal.SIGINT]),
+                    fork_command(COMMANDS[name], runs),
+                    generator.choice([signal.SIGKILL, signal.SIGKILL, signal.SIGTERM, signal.SIGINT]),
                 )
-                time.sleep(chance.uniform(0.05, 0.5 * seconds[name]))
+                time.sleep(generator.uniform(0.05, 0.5 * seconds[name]))
                 os.kill(child, kind)
-                if (code := status(child)) == 0:
+                if (code := wait_for_status(child)) == 0:
                     break
                 assert code in (130, -kind), Path(f"{runs}.log").read_text()
                 landed += 1
-            assert outcome(runs) == outcome(f"{name}-calm"), runs
+            assert not list(Path(runs).rglob("*.partial")), runs
+            assert read_outcome(runs) == read_outcome(f"{name}-undisturbed"), runs
         print(f"{name}: {landed} kills over {rounds} commands, and all ended as the undisturbed one")
 
-    assert status(forked(COMMANDS["train"], "full", disk=30_000)) == 1
+    assert wait_for_status(fork_command(COMMANDS["train"], "full", disk=30_000)) == 1
     assert "Free some space" in Path("full.log").read_text()
-    assert status(forked(COMMANDS["train"], "full")) == 0
-    assert outcome("full") == outcome("train-calm")
+    assert wait_for_status(fork_command(COMMANDS["train"], "full")) == 0
+    assert read_outcome("full") == read_outcome("train-undisturbed")
     print("a write that does not fit: a clear message, and the same result afterwards")
 
     for name in ("train", "tune"):
-        both = [forked(COMMANDS[name], f"twice-{name}") for _ in range(2)]
-        assert list(map(status, both)) == [0, 0]
-        assert outcome(f"twice-{name}") == outcome(f"{name}-calm")
+        both = [fork_command(COMMANDS[name], f"twice-{name}") for _ in range(2)]
+        assert list(map(wait_for_status, both)) == [0, 0]
+        assert read_outcome(f"twice-{name}") == read_outcome(f"{name}-undisturbed")
     print("two commands at once: the same result")
 
     for victim in ("worker", "driver"):
-        driver = psutil.Process(forked(COMMANDS["workers"], victim))
+        driver = psutil.Process(fork_command(COMMANDS["workers"], victim))
         while not list(Path(victim).glob("*/config.yaml")):
             time.sleep(0.01)
         workers = driver.children()
         (workers[0] if victim == "worker" else driver).kill()
-        assert status(driver.pid) == (0 if victim == "worker" else -signal.SIGKILL)
+        assert wait_for_status(driver.pid) == (0 if victim == "worker" else -signal.SIGKILL)
         for worker in psutil.wait_procs(workers, 5)[1]:
             with suppress(psutil.NoSuchProcess):
                 assert worker.status() == psutil.STATUS_ZOMBIE
-        assert victim == "worker" or status(forked(COMMANDS["workers"], victim)) == 0
-        assert outcome(victim) == outcome("workers-calm")
+        assert victim == "worker" or wait_for_status(fork_command(COMMANDS["workers"], victim)) == 0
+        assert read_outcome(victim) == read_outcome("workers-undisturbed")
         print(f"a killed {victim}: the same result, and no worker left behind")
 
 

@@ -13,30 +13,46 @@ import psutil
 REGCLI = [sys.executable, "-m", "regcli"]
 ADDRESS = "127.0.0.2:6391"
 SECOND = [f"--address={ADDRESS}", "--node-ip-address=127.0.0.3"]
+RAY = str(Path(sys.executable).with_name("ray"))
+Path("sizes.py").write_text("WIDTH = 32\n")
 Path("net.py").write_text(
-    "from torch import nn\ndef net(outputs):\n    return nn.Sequential(nn.Flatten(), nn.Linear(64, 32), "
-    "nn.Dropout(), nn.Linear(32, outputs))\n"
+    "from torch import nn\nfrom sizes import WIDTH\ndef net(outputs):\n"
+    "    return nn.Sequential(nn.Flatten(), nn.Linear(64, WIDTH), nn.Dropout(), nn.Linear(WIDTH, outputs))\n"
+)
+Path("mine.py").write_text(
+    "import regcli\nfrom sizes import WIDTH\nclass Crush(regcli.Regularizer):\n    strength: float = 0.01\n"
+    "    def penalty(self, weight):\n        return self.strength * weight.abs() / WIDTH\n"
 )
 Path("config.yaml").write_text(
     "data: {source: digits, limit: 600}\nmodel: {name: cnn, width: 8}\nregularizers: {dropout: 0.2}\ntrain: "
     "{epochs: 3}\n"
 )
-HOME = Path("home").resolve()  # with a cluster file in it, Ray asks no metadata server where it runs
-HOME.mkdir()
-(HOME / "ray_bootstrap_config.yaml").write_text("{}")
+
+
+def make_home(name):
+    """Return a home folder with a cluster file in it, so that Ray asks no metadata server where it runs."""
+    home = Path(name).resolve()
+    home.mkdir()
+    (home / "ray_bootstrap_config.yaml").write_text("{}")
+    return home
+
+
+# Authentication stays on, as it is by default. All processes share this home, and so the token in it.
+for name in [name for name in os.environ if name.startswith("RAY_AUTH")]:
+    del os.environ[name]
 os.environ |= {
+    "HOME": str(make_home("home")),
     "OMP_NUM_THREADS": "1",
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
     "RAY_USAGE_STATS_ENABLED": "0",
-    "RAY_AUTH_MODE": "disabled",
 }
 
 
-def started(*arguments, **options):
+def start(*arguments, **options):
     return subprocess.Popen([*REGCLI, *arguments], stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, **options)
 
 
-def finished(process, status=0):
+def finish(process, status=0):
     output, errors = process.communicate(timeout=240)
     assert process.returncode == status, output + errors
     return output + errors
@@ -49,7 +65,7 @@ def wait_for(condition):
         time.sleep(0.05)
 
 
-def contents(runs):
+def read_files(runs):
     files = [file for file in Path(runs).rglob("[!.]*") if file.is_file()]
     return {
         str(file.relative_to(runs)): None if file.name in ("result.json", "study.json") else file.read_bytes()
@@ -69,7 +85,7 @@ def kill_tree(process):
 @contextmanager
 def node(*arguments, **environment):
     command = [
-        str(Path(sys.executable).with_name("ray")),
+        RAY,
         "start",
         "--block",
         "--num-cpus=1",
@@ -89,7 +105,7 @@ def node(*arguments, **environment):
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,
-        env=os.environ | quick | {"HOME": str(HOME)} | {"PYTHONUNBUFFERED": "1"} | environment,
+        env=os.environ | quick | {"PYTHONUNBUFFERED": "1"} | environment,
     )
     try:
         said = []
@@ -100,6 +116,7 @@ def node(*arguments, **environment):
 
 
 def head():
+    subprocess.run([RAY, "get-auth-token", "--generate"], capture_output=True, check=True)
     return node(
         "--head", "--node-ip-address=127.0.0.2", "--port=6391", "--include-dashboard=false", "--disable-usage-stats"
     )
@@ -113,8 +130,17 @@ def private_cluster():
     plain = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")} | {
         "RAY_ADDRESS": "127.0.0.1:9"
     }
-    arguments = ["train", "model=net.py:net", "--seeds", "2", "--workers", "2"]
-    driver, listening, family = started(*arguments, "--cluster", "local", env=plain), set(), set()
+    arguments = [
+        "train",
+        "model=net.py:net",
+        "plugins=mine.py",
+        "regularizers.crush=true",
+        "--seeds",
+        "2",
+        "--workers",
+        "2",
+    ]
+    driver, listening, family = start(*arguments, "--cluster", "local", env=plain), set(), set()
     while driver.poll() is None:
         with suppress(psutil.Error):
             family |= set(psutil.Process(driver.pid).children(recursive=True)) | {psutil.Process(driver.pid)}
@@ -124,12 +150,12 @@ def private_cluster():
                     (c.laddr.ip, c.laddr.port, member.name()) for c in member.net_connections() if c.status == "LISTEN"
                 }
         time.sleep(0.2)
-    finished(driver)
+    finish(driver)
     assert len(listening) > 2
     assert all(ip in ("127.0.0.1", "::1", "::ffff:127.0.0.1") and port != 8265 for ip, port, _ in listening), listening
     wait_for(lambda: not any(member.is_running() and member.status() != "zombie" for member in family))
-    finished(started(*arguments, "--runs", "here"))
-    assert contents("runs") == contents("here")
+    finish(start(*arguments, "--runs", "here"))
+    assert read_files("runs") == read_files("here")
 
 
 def lost_node_and_driver():
@@ -145,16 +171,16 @@ def lost_node_and_driver():
         return list(Path("runs").glob("*/*/checkpoint.safetensors"))
 
     with head():
-        driver = started(*study, "--cluster", ADDRESS)
+        driver = start(*study, "--cluster", ADDRESS)
         wait_for(checkpoints)
         driver.kill()
-        finished(driver, -9)
-        driver = started(*study, "--cluster", ADDRESS)
+        finish(driver, -9)
+        driver = start(*study, "--cluster", ADDRESS)
         with node(*SECOND):  # it joins late, takes a run, and is killed
             wait_for(lambda: len(checkpoints()) == 2)
-        assert finished(driver).count("Resuming") >= 2
-    finished(started(*study, "--runs", "here", "--workers", "4"))
-    assert contents("runs") == contents("here")
+        assert finish(driver).count("Resuming") >= 2
+    finish(start(*study, "--runs", "here", "--workers", "4"))
+    assert read_files("runs") == read_files("here")
     there, here = (json.loads(next(Path(runs).glob("*/study.json")).read_text()) for runs in ("runs", "here"))
     assert there["effects"] == here["effects"]
 
@@ -163,11 +189,14 @@ def refusals():
     Path("other/torch-1.0.dist-info").mkdir(parents=True)
     Path("other/torch-1.0.dist-info/METADATA").write_text("Metadata-Version: 2.1\nName: torch\nVersion: 1.0\n")
     Path("dies.py").write_text("import os\ndef net():\n    os._exit(1)\n")
-    assert "nothing answers" in finished(started("train", "--cluster", ADDRESS), 2)
+    assert "nothing answers" in finish(start("train", "--cluster", ADDRESS), 2)
     with head():
-        assert "lost 3 times" in finished(started("train", "model=dies.py:net", "--cluster", ADDRESS), 1)
+        without_token = os.environ | {"HOME": str(make_home("stranger"))}
+        for environment in (without_token, without_token | {"RAY_AUTH_TOKEN": "0" * 64}):
+            assert "auth_token" in finish(start("train", "--cluster", ADDRESS, env=environment), 2)
+        assert "lost 3 times" in finish(start("train", "model=dies.py:net", "--cluster", ADDRESS), 1)
         with node(*SECOND, PYTHONPATH=str(Path("other").resolve())):
-            assert "torch 1.0" in finished(started("train", "--cluster", ADDRESS), 2)
+            assert "torch 1.0" in finish(start("train", "--cluster", ADDRESS), 2)
     assert not list(Path("runs").glob("*/metrics.csv"))
 
 

@@ -61,6 +61,22 @@ def test_the_python_examples_run():
     )
 
 
+def test_the_plugin_example_runs():
+    Path("mine.py").write_text(blocks("docs/plugins.md", "python")[0])
+    Path("config.yaml").write_text(blocks("docs/plugins.md", "yaml")[0])
+    (result,) = regcli.train("config.yaml", {"train.epochs": 1, "data.limit": 100})
+    assert (result.status, result.config["regularizers"]) == ("done", {"crush": 0.1})
+
+
+def test_the_schema_allows_other_regularizers_only_with_plugins():
+    import jsonschema
+
+    config = {"data": "digits", "regularizers": {"crush": 0.1}}
+    jsonschema.validate(config | {"plugins": ["mine.py"]}, json_schema())
+    with pytest.raises(jsonschema.ValidationError):
+        jsonschema.validate(config, json_schema())
+
+
 def test_generated_pages_are_current():
     assert (ROOT / "docs/config.md").read_text() == reference(), "run `make docs`"
     assert json.loads((ROOT / "docs/config.schema.json").read_text()) == json.loads(json.dumps(json_schema())), (
