@@ -1,17 +1,19 @@
 """regcli from Python. The command line calls these same functions.
 
-`config` is a YAML file or the mapping that one would hold; `overrides` maps dotted keys to values. A mistake in either,
-or in the data, raises `UserError`.
+`config` is a YAML file, or the mapping that such a file would hold. `overrides` maps dotted keys to values. A mistake
+in either of them, or in the data, raises `UserError`.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
 
 from regcli.config import load as loading
+from regcli.config import rules
 from regcli.config.load import ConfigSource
 from regcli.config.schema import Config
 from regcli.errors import UserError
@@ -22,13 +24,14 @@ if TYPE_CHECKING:
     from regcli.execution.watcher import Watcher
     from regcli.inference.model import Model
     from regcli.store.records import Result
-    from regcli.store.studies import Study
+    from regcli.store.studies import AblationStudy, SearchStudy, SweepStudy
 
 Overrides = Mapping[str, Any] | None
+MOST_MINUTES = 100_000
 
 
 class Where(TypedDict, total=False):
-    """Where and how runs are trained; the same as the command line's options."""
+    """Where and how runs are trained. These are the command line's options."""
 
     runs: Path | str
     device: str
@@ -43,11 +46,11 @@ class Where(TypedDict, total=False):
 def train(
     config: ConfigSource = None, overrides: Overrides = None, *, seeds: int = 1, **where: Unpack[Where]
 ) -> list[Result]:
-    """Train, or resume, or read what is finished: a result for each seed and fold."""
-    with _prepared(config, overrides, seeds, where) as (runner, loaded):
-        from regcli.studies.design import as_configured
+    """Return a result for each seed and fold. Finished runs are read, and unfinished ones are resumed."""
+    with _open_runner(config, overrides, seeds, where) as (runner, loaded):
+        from regcli.studies.design import configured_design
 
-        return runner.run_all(as_configured(loaded, seeds).configs(loaded))
+        return runner.run_all(configured_design(loaded, seeds).configs(loaded))
 
 
 def tune(
@@ -59,10 +62,11 @@ def tune(
     seeds: int | None = None,
     margin: float | None = None,
     **where: Unpack[Where],
-) -> Study:
-    """Search settings. The findings are in `trials` and `best`."""
-    overrides = {**(overrides or {}), **({} if trials is None else {"tune.trials": trials})}
-    with _prepared(config, overrides, seeds, where) as (runner, loaded):
+) -> SearchStudy:
+    """Search for better settings. The findings are in `trials` and `best`."""
+    if trials is not None:
+        overrides = {**(overrides or {}), "tune.trials": trials}
+    with _open_runner(config, overrides, seeds, where) as (runner, loaded):
         from regcli.studies import tune
 
         return tune.tune(runner, loaded, method, seeds, margin)
@@ -77,9 +81,9 @@ def sweep(
     seeds: int | None = None,
     margin: float | None = None,
     **where: Unpack[Where],
-) -> Study:
+) -> SweepStudy:
     """Score each value of one setting. The findings are in `points`."""
-    with _prepared(config, {**(overrides or {}), key: next(iter(values), None)}, seeds, where) as (runner, loaded):
+    with _open_runner(config, _find_sweep_start(config, overrides, key, values), seeds, where) as (runner, loaded):
         from regcli.studies import sweep
 
         return sweep.sweep(runner, loaded, key, values, seeds, margin)
@@ -90,15 +94,24 @@ def ablate(
     overrides: Overrides = None,
     *,
     seeds: int | None = None,
+    minutes: float | None = None,
     split: Literal["val", "test"] = "val",
     margin: float | None = None,
     **where: Unpack[Where],
-) -> Study:
-    """Measure each regularizer alone and left out. The findings are in `effects`."""
-    with _prepared(config, overrides, seeds, where) as (runner, loaded):
+) -> AblationStudy:
+    """Measure what each regularizer adds, alone and on top of the others.
+
+    The findings are in `effects` and `regularizers`. Runs are added until the verdicts are settled or `minutes` of work
+    (default: 1) is spent. `seeds` without `minutes` fixes the number of runs of each setting instead.
+    """
+    if minutes is not None and not 0 < minutes <= MOST_MINUTES:
+        raise UserError(f"--minutes must be above 0 and at most {MOST_MINUTES:,}.")
+    if split not in ("val", "test"):
+        raise UserError(f'--split: "{split}" is not val or test.')
+    with _open_runner(config, overrides, seeds, where) as (runner, loaded):
         from regcli.studies import ablate
 
-        return ablate.ablate(runner, loaded, seeds, split, margin)
+        return ablate.ablate(runner, loaded, seeds, minutes, split, margin)
 
 
 def compare(
@@ -134,16 +147,18 @@ def report(
     figure_format: str = "svg",
     force: bool = False,
 ) -> list[str]:
-    """Write one HTML page on the runs and studies under `paths`. Returns what had to be left out."""
+    """Write one HTML page on the runs and studies under `paths`. Return what had to be left out."""
     from regcli.store import outputs
     from regcli.store.finding import find
 
+    if figure_format not in ("svg", "png"):
+        raise UserError(f'--format: "{figure_format}" is not svg or png.')
     outputs.REPORT.check(Path(output), force)
     found = find([Path(path) for path in paths or ("runs",)])
 
     from regcli.reporting.page import write_report
 
-    return write_report(found, Path(output), Path(figures) if figures else None, figure_format)
+    return write_report(found, Path(output), Path(figures) if figures else None, figure_format, force)
 
 
 def preview(
@@ -152,7 +167,7 @@ def preview(
     """Write a PNG of training images beside their augmented or randomized versions."""
     from regcli.store import atomic, outputs
 
-    with _prepared(config, overrides, None, {}) as (runner, loaded):
+    with _open_runner(config, overrides, None, {}) as (runner, loaded):
         outputs.PREVIEW.check(Path(output), force, outputs.data_paths([loaded.document()]))
 
         from regcli.reporting.preview import preview
@@ -161,14 +176,35 @@ def preview(
 
 
 def load(*runs: Path | str, model: str | None = None, device: str = "auto") -> Model:
-    """The best weights of a run, or the mean of several. `model` is FILE.py:FUNCTION, for a run on your own network."""
+    """Return the saved model of a run, or the average of several. For your own network, `model` is FILE.py:FUNCTION."""
     from regcli.inference.model import Model
 
     return Model([Path(run) for run in runs], model, device)
 
 
+def _find_sweep_start(source: ConfigSource, overrides: Overrides, key: str, values: Sequence[Any]) -> Overrides:
+    """Return the overrides of the config that a sweep varies, and refuse a mistake in the values before data is read.
+
+    That config leaves the swept key as the file has it, so that the order of the values does not matter. But some
+    overrides apply only together with one of the values, such as a momentum in a sweep of optimizers.
+    """
+    others = dict(overrides or {})
+    start = {**others, key: next(iter(values), None)}  # if nothing loads, this gives the message
+    for candidate in (others, *({**others, key: value} for value in values)):
+        with suppress(UserError):
+            loading.load(source, candidate)
+            start = candidate
+            break
+    config, origin = loading.load(source, start)
+    with replace(origin, overrides={**start, key: None}).blamed():
+        rules.require_variable_key(key)
+        for value in values:
+            loading.change(config, {key: value})
+    return start
+
+
 @contextmanager
-def _prepared(
+def _open_runner(
     source: ConfigSource, overrides: Overrides, seeds: int | None, where: Where
 ) -> Iterator[tuple[Runner, Config]]:
     config, origin = loading.load(source, overrides)

@@ -32,7 +32,7 @@ def stamps():
 
 
 def test_ablate_tells_a_regularizer_that_helps_from_one_that_does_nothing():
-    study = regcli.ablate(NOISY, {"regularizers": {"early_stopping": True, "l1": 1e-12}}, **HERE)
+    study = regcli.ablate(NOISY, {"regularizers": {"early_stopping": True, "l1": 1e-12}}, seeds=5, **HERE)
     verdicts = {(effect.remedy, effect.mode): effect.verdict for effect in study.effects}
     assert verdicts == {
         (name, mode): verdict
@@ -48,7 +48,7 @@ def test_ablate_tells_a_regularizer_that_helps_from_one_that_does_nothing():
 
 def test_ablate_tries_what_fits_and_folds_small_data():
     config = {"data": {"source": "table", "path": write_table(people()), "target": "label"}, "train": {"epochs": 2}}
-    study = regcli.ablate(config, **HERE)
+    study = regcli.ablate(config, seeds=5, **HERE)
     assert {effect.remedy for effect in study.effects} == set(regcli.regularizers.REGULARIZERS) - {
         "cutmix",
         "stochastic_depth",
@@ -62,7 +62,9 @@ def test_ablate_tries_what_fits_and_folds_small_data():
 
 
 def test_a_diverged_seed_counts_against_its_arm():
-    study = regcli.ablate(NOISY, {"regularizers.l2": 1e6, "train.optimizer": "sgd", "train.epochs": 10}, **HERE)
+    study = regcli.ablate(
+        NOISY, {"regularizers.l2": 1e6, "train.optimizer": "sgd", "train.epochs": 10}, seeds=5, **HERE
+    )
     assert (study.status, study.effects[0].verdict, study.effects[0].diverged) == ("done", "hurts", 5)
 
 
@@ -92,7 +94,92 @@ def test_a_sweep_over_models_drops_the_settings_that_one_lacks():
     study = regcli.sweep(
         {"data": "curve", "train": {"epochs": 1}}, "model.name", ["mlp", "polynomial"], seeds=1, **HERE
     )
-    assert [point.parameters for point in study.points] == [16_897, 3]
+    assert [point.parameters for point in study.points] == [16_897, 4]  # each at its own default depth
+
+
+def rates_by_optimizer(study):
+    trained = [RunFolder(file.parent).read_result().config["train"] for file in Path(study.path).glob("*/result.json")]
+    return {(settings["optimizer"], settings["learning_rate"], settings["momentum"]) for settings in trained}
+
+
+@pytest.mark.parametrize("values", [["sgd", "adamw"], ["adamw", "sgd"]])
+def test_a_sweep_trains_each_optimizer_at_its_own_default_rate(values):
+    study = regcli.sweep(DIGITS, "train.optimizer", values, {"train.momentum": 0.5}, seeds=1, **HERE)
+    assert rates_by_optimizer(study) == {("sgd", 0.05, 0.5), ("adamw", 0.003, 0)}
+    given = regcli.sweep(DIGITS, "train.optimizer", values, {"train.learning_rate": 0.01}, seeds=1, **HERE)
+    assert rates_by_optimizer(given) == {("sgd", 0.01, 0), ("adamw", 0.01, 0)}
+
+
+def test_a_sweep_of_a_setting_with_no_effect_says_why():
+    with pytest.raises(UserError, match=r"train\.momentum.*sgd"):
+        regcli.sweep(DIGITS, "train.momentum", [0.5, 0.9], **HERE)
+
+
+def test_the_starting_values_of_a_search_freeze_no_default():
+    space = {"train.optimizer": ["adamw", "sgd"], "train.learning_rate": {"low": 0.003, "high": 0.05, "factor": 100}}
+    study = regcli.tune(DIGITS, {"tune.space": space}, trials=2, seeds=1, **HERE)
+    assert rates_by_optimizer(study) == {("sgd", 0.05, 0), ("adamw", 0.003, 0)}
+    assert study.trials[1].params == {"train.optimizer": "sgd", "train.learning_rate": 0.05}
+
+
+def test_unlike_losses_are_never_compared():
+    config = {"data": {"source": "curve", "limit": 50}, "model": "polynomial", "train": {"epochs": 2}}
+    study = regcli.sweep(config, "train.loss", ["mse", "mae"], seeds=2, **HERE)
+    assert [point.against_best.loss for point in study.points if point.against_best] == [None]
+    by_loss = {"train.metric": "loss"}
+    with pytest.raises(UserError, match="cannot be compared"):
+        regcli.sweep(config, "train.loss", ["mse", "mae"], by_loss, **HERE)
+    with pytest.raises(UserError, match="cannot be compared"):
+        regcli.tune(config, by_loss | {"tune.space": {"train.loss": ["mse", "mae"]}}, **HERE)
+    for loss in ("mse", "mae"):
+        train(config, by_loss | {"train.loss": loss}, runs="single")
+    assert [group.metric for group in regcli.compare("single").groups] == ["rmse", "rmse"]
+
+
+def files_of(study):
+    return {file.name: file.read_bytes() for file in Path(study.path).glob("[!.]*.*")}
+
+
+def trained_runs():
+    """Count the trainings. A reused run shares its weights file with the original."""
+    return len({file.stat().st_ino for file in Path("runs").rglob("best.safetensors")})
+
+
+def test_a_search_with_other_arguments_keeps_the_earlier_findings():
+    first = regcli.tune(DIGITS, RATES, trials=4, seeds=1, **HERE)
+    kept, before = files_of(first), trained_runs()
+    shorter = regcli.tune(DIGITS, RATES, trials=1, seeds=1, **HERE)
+    assert (files_of(first), trained_runs()) == (kept, before)
+    assert shorter.trials == first.trials[:1]
+    assert Path(shorter.best.config).read_bytes() != kept["best.yaml"]
+    assert regcli.load(shorter.path).classes
+
+    Path(first.best.config).write_text("# edited")
+    assert regcli.tune(DIGITS, RATES, trials=4, seeds=1, **HERE).path == first.path
+    assert files_of(first) == kept | {"best.yaml": b"# edited"}
+    longer = regcli.tune(DIGITS, RATES, trials=5, seeds=1, **HERE)
+    archived = json.loads(files_of(first)["study-1.json"])
+    assert (longer.path, len(archived["trials"])) == (first.path, 4)
+    assert Path(archived["best"]["config"]).read_text() == "# edited"
+
+
+def test_other_values_seeds_splits_and_margins_keep_the_earlier_findings():
+    first = regcli.sweep(DIGITS, "model.width", [2, 4], seeds=2, **HERE)
+    kept = files_of(first)
+    regcli.sweep(DIGITS, "model.width", [4, 2], seeds=2, margin=0.5, **HERE)
+    assert trained_runs() == 4
+    regcli.sweep(DIGITS, "model.width", [8, 4], seeds=2, **HERE)
+    assert (files_of(first), trained_runs()) == (kept, 6)
+
+    config = DIGITS | {"regularizers": {"l2": 1e-9}}
+    first = regcli.ablate(config, seeds=3, **HERE)
+    kept, before = files_of(first), trained_runs()
+    others = [regcli.ablate(config, **{"seeds": 3} | more, **HERE) for more in ({"seeds": 2}, {"split": "test"})]
+    assert (files_of(first), trained_runs()) == (kept, before)
+    assert len({first.path, *(study.path for study in others)}) == 3
+    assert regcli.ablate(config, seeds=4, **HERE).path == first.path
+    assert trained_runs() == before + 2
+    assert json.loads(kept["study.json"])["format"] == 2
 
 
 @pytest.mark.parametrize("method", ["twiddle", "grid", "random", "bayesian", "evolutionary"])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from copy import copy
 
 import numpy as np
@@ -98,16 +98,18 @@ class Arm:
         scores = [getattr(scores, split).get(metric, math.nan) for scores in recorded]
         return float(np.mean(scores)) if scores else math.nan
 
-    def gain_over(self, other: Arm, metric: str) -> Estimate:
-        """Return how much better this arm is than `other`, paired by seed and by example."""
+    def gains(self, other: Arm, metric: str) -> dict[Replicate, Sample]:
+        """Return how much better each run is than its partner in `other`, example by example."""
         if metric == "loss" and not self.has_same_loss(other):
-            return estimate([])
-        arm = self.on_scale_of(other) if metric == "loss" else self
-        differences = [
-            Sample(direction(metric) * (mine.terms - theirs.terms), mine.groups)
-            for mine, theirs in _pair_runs(arm.samples(metric), other.samples(metric))
-        ]
-        return estimate(differences, metric in COUNTING_METRICS)
+            return {}
+        mine, theirs = (self.on_scale_of(other) if metric == "loss" else self).samples(metric), other.samples(metric)
+        return {
+            key: Sample(direction(metric) * (mine[key].terms - theirs[partner].terms), mine[key].groups)
+            for key, partner in _pair_runs(mine, theirs)
+        }
+
+    def gain_over(self, other: Arm, metric: str) -> Estimate:
+        return estimate(list(self.gains(other, metric).values()), metric in COUNTING_METRICS)
 
     def against(self, other: Arm, metric: str, margin: float | None, comparisons: int) -> Effect:
         """Return the verdict on choosing this arm over `other`, with that on the loss if their losses are alike."""
@@ -162,11 +164,11 @@ def rank_arms(arms: Sequence[Arm], metric: str) -> list[int]:
     return sorted(range(len(arms)), key=merit, reverse=True)
 
 
-def _pair_runs(mine: dict[Replicate, Sample], theirs: dict[Replicate, Sample]) -> list[tuple[Sample, Sample]]:
+def _pair_runs(mine: Collection[Replicate], theirs: Collection[Replicate]) -> list[tuple[Replicate, Replicate]]:
     """Pair equal seeds. The other runs are independent of each other, so within a fold any pairing is valid."""
-    pairs = [(mine[key], theirs[key]) for key in mine if key in theirs]
+    pairs = [(key, key) for key in mine if key in theirs]
     for fold in sorted({fold for fold, _ in mine}):
-        my_rest = [mine[key] for key in mine if key[0] == fold and key not in theirs]
-        their_rest = [theirs[key] for key in theirs if key[0] == fold and key not in mine]
+        my_rest = [key for key in mine if key[0] == fold and key not in theirs]
+        their_rest = [key for key in theirs if key[0] == fold and key not in mine]
         pairs += zip(my_rest, their_rest)
     return pairs

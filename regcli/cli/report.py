@@ -18,7 +18,9 @@ def report(
     ] = None,
     output: Output = Path("report.html"),
     figures: Annotated[Path | None, typer.Option(metavar="DIR", help="Also save each figure in this folder.")] = None,
-    figure_format: Annotated[FigureFormat, typer.Option("--format", help="Of the saved figures.")] = FigureFormat.svg,
+    figure_format: Annotated[
+        FigureFormat, typer.Option("--format", help="The file format of the saved figures.")
+    ] = FigureFormat.svg,
     force: Force = False,
 ) -> None:
     """Write one self-contained HTML page."""

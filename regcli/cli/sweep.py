@@ -35,9 +35,8 @@ def sweep(
     from regcli.config.data import VERBATIM_KEYS
     from regcli.config.load import parse_value
 
-    lists = [
-        a for a in arguments if re.fullmatch(r"[\w.]+=[^\[{].*,.*", a) and a.partition("=")[0] not in VERBATIM_KEYS
-    ]
+    overrides = [argument for argument in arguments if argument.partition("=")[0] not in VERBATIM_KEYS]
+    lists = [argument for argument in overrides if re.fullmatch(r"[\w.]+=[^\[{].*,.*", argument)]
     if len(lists) != 1:
         raise UserError("Give one setting with several values, such as model.width=8,32,128.")
     key, _, values = lists[0].partition("=")

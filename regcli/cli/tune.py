@@ -19,7 +19,8 @@ def tune(
         typer.Option(min=1, metavar="N", help="Default: tune.trials, or 40. A larger number extends a search."),
     ] = None,
     seeds: Annotated[
-        int | None, typer.Option(min=1, metavar="N", help="Fresh runs of each leader at the end. Default: 5.")
+        int | None,
+        typer.Option(min=1, metavar="N", help="Fresh runs of each of the best trials at the end. Default: 5."),
     ] = None,
     margin: Margin = None,
     json: Json = False,

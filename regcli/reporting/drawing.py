@@ -1,5 +1,6 @@
 """The look that all figures share."""
 
+import textwrap
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,10 +10,12 @@ from io import BytesIO
 import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter
+from matplotlib.ticker import LogLocator, PercentFormatter
 
 from regcli.reporting.sentences import metric_name
 
+SIGNATURE = "regcli report figure"  # in each saved figure's metadata, so that a later report may replace it
+WIDTH = 4.6  # inches. All figures are one column wide, so that their text stays legible on a phone.
 # Okabe and Ito's colours, which stay apart under colour blindness.
 TRAIN, VAL, GOOD, BAD, GREY = "#0072B2", "#E69F00", "#009E73", "#D55E00", "#7a7a7a"
 VERDICT_COLOURS = {"helps": GOOD, "best": GOOD, "hurts": BAD}
@@ -24,6 +27,9 @@ STYLE = {
     "grid.color": "#ececec",
     "axes.axisbelow": True,
     "legend.frameon": False,
+    "legend.fontsize": 9,
+    "legend.columnspacing": 1.2,
+    "legend.handlelength": 1.5,
     "lines.linewidth": 1.8,
     "text.parse_math": False,  # a class called $x$ is text
     "axes.formatter.use_mathtext": False,
@@ -37,44 +43,53 @@ class Drawing:
     caption: str
     figure: Figure
 
-    def saved(self, kind: str) -> bytes:
+    def render(self, file_format: str) -> bytes:
+        """Return the figure as an SVG or PNG file."""
+        metadata = {"Date": None, "Creator": SIGNATURE} if file_format == "svg" else {"Software": SIGNATURE}
         file = BytesIO()
-        self.figure.savefig(file, format=kind, dpi=200, metadata={"Date": None} if kind == "svg" else None)
+        self.figure.savefig(file, format=file_format, dpi=200, metadata=metadata)
         return file.getvalue()
 
 
 @contextmanager
-def styled() -> Iterator[None]:
+def use_style() -> Iterator[None]:
     with matplotlib.rc_context(STYLE), warnings.catch_warnings(action="ignore"):  # type: ignore[arg-type]
         yield
 
 
-def blank(height: float = 3.1) -> tuple[Figure, Axes]:
-    """All figures are one column wide, so that their text stays legible on a phone."""
-    figure = Figure((4.6, height), layout="constrained")
+def new_figure(height: float = 3.1) -> tuple[Figure, Axes]:
+    figure = Figure((WIDTH, height), layout="constrained")
     axes = figure.subplots()
     axes.grid(True)
     return figure, axes
 
 
-def score_axis(axes: Axes, metric: str, which: str = "y", prefix: str = "") -> None:
+def add_legend(figure: Figure) -> None:
+    """Put the legend above the axes, where it cannot cover a curve."""
+    handles, labels = figure.axes[0].get_legend_handles_labels()
+    figure.legend(handles, labels, loc="outside upper center", ncols=2 if len(labels) == 4 else len(labels))
+
+
+def label_score_axis(axes: Axes, metric: str, which: str = "y", prefix: str = "") -> None:
     axis = getattr(axes, f"{which}axis")
     axis.set_label_text(prefix + metric_name(metric))
     if metric.endswith("accuracy"):
         axis.set_major_formatter(PercentFormatter(1))
 
 
-def log_axis(axes: Axes, which: str) -> None:
-    """With plain labels, since math text is off."""
+def use_log_scale(axes: Axes, which: str) -> None:
+    """Give an axis a log scale with plain labels, since math text is off."""
     getattr(axes, f"set_{which}scale")("log")
     axis = getattr(axes, f"{which}axis")
     low, high = axis.get_view_interval()
     if high < 100 * low:
-        axis.set_major_locator(matplotlib.ticker.LogLocator(subs=(1, 2, 5)))
+        axis.set_major_locator(LogLocator(subs=(1, 2, 5)))
     axis.set_major_formatter(lambda value, _: f"{value:g}")
     axis.set_minor_formatter(lambda *_: "")
 
 
-def clipped(name: str, length: int = 16) -> str:
-    name = "".join(character for character in name if character.isprintable())
-    return name if len(name) <= length else name[: length - 1] + "…"
+def wrap_label(label: str, width: int, lines: int = 2) -> str:
+    """Return a label in lines of `width` characters. It is cut short only if it needs more than `lines` of them."""
+    printable = "".join(character for character in label if character.isprintable())
+    wrapped = textwrap.wrap(printable, width)
+    return "\n".join(wrapped[:lines]) + ("…" if len(wrapped) > lines else "")

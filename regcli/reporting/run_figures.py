@@ -9,7 +9,20 @@ from matplotlib.ticker import MaxNLocator
 
 from regcli.analysis.metrics import Scorer, confidences, predicted_classes
 from regcli.analysis.outcomes import stored_scorer
-from regcli.reporting.drawing import BAD, GOOD, GREY, TRAIN, VAL, Drawing, blank, clipped, log_axis, score_axis
+from regcli.reporting.drawing import (
+    BAD,
+    GOOD,
+    GREY,
+    TRAIN,
+    VAL,
+    WIDTH,
+    Drawing,
+    add_legend,
+    label_score_axis,
+    new_figure,
+    use_log_scale,
+    wrap_label,
+)
 from regcli.reporting.sentences import metric_name
 from regcli.store.folder import RunFolder
 from regcli.store.records import Epoch, Result
@@ -24,26 +37,26 @@ def run_figures(result: Result) -> Iterator[Drawing]:
     if not result.best:
         return
     for metric in dict.fromkeys(("loss", result.metric)):
-        yield _curves(result, history, metric)
+        yield _draw_curves(result, history, metric)
     scorer = stored_scorer(result, stored)
     if "curve.fit" in stored:
-        yield _fitted_curve(stored, scorer)
+        yield _draw_fitted_curve(stored, scorer)
     if len(stored["val.y"]) and result.classes:
         predicted, confidence = predicted_classes(stored["val.best"]), confidences(stored["val.best"])
-        yield _confusion(result.classes, predicted, stored["val.y"])
+        yield _draw_confusion(result.classes, predicted, stored["val.y"])
         if len(stored.get("mistakes.places", ())):
-            yield _mistakes(result.classes, predicted, confidence, stored)
-        yield _calibration(confidence, predicted == stored["val.y"])
+            yield _draw_mistakes(result.classes, predicted, confidence, stored)
+        yield _draw_calibration(confidence, predicted == stored["val.y"])
     elif len(stored["val.y"]):
-        yield _predicted_against_actual(stored, scorer)
-    yield _weights(history)
+        yield _draw_predicted_against_actual(stored, scorer)
+    yield _draw_weights(history)
     if len(stored.get("layers", ())) > 1:
-        yield _layers(stored["layers"])
+        yield _draw_layers(stored["layers"])
 
 
-def _curves(result: Result, history: list[Epoch], metric: str) -> Drawing:
+def _draw_curves(result: Result, history: list[Epoch], metric: str) -> Drawing:
     assert result.best
-    figure, axes = blank()
+    figure, axes = new_figure()
     epochs = [row["epoch"] for row in history]
     for split, name, colour in (("train", "training", TRAIN), ("val", "validation", VAL)):
         if f"{split}_{metric}" in history[0]:
@@ -66,25 +79,21 @@ def _curves(result: Result, history: list[Epoch], metric: str) -> Drawing:
         )
     axes.set_xlabel("epoch")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-    score_axis(axes, metric)
-    axes.legend()
-    caption = "Both are scored alike: no augmentation, dropout or penalty. A gap that widens is overfitting."
+    label_score_axis(axes, metric)
+    add_legend(figure)
+    caption = "Both splits are scored without augmentation, dropout or penalties. A gap that widens is overfitting."
     if metric != "loss":
         caption = "The best epoch is picked on this curve, and its weights are kept."
-    return Drawing(
-        metric,
-        f"The {metric_name(metric)} by epoch. {caption}",
-        figure,
-    )
+    return Drawing(metric, f"The {metric_name(metric)} by epoch. {caption}", figure)
 
 
-def _confusion(classes: list[str], predicted: np.ndarray, y: np.ndarray) -> Drawing:
+def _draw_confusion(classes: list[str], predicted: np.ndarray, y: np.ndarray) -> Drawing:
     wrong = predicted != y
     trouble = np.bincount(np.r_[y[wrong], predicted[wrong]], minlength=len(classes))
     shown = np.sort(np.argsort(-trouble, kind="stable")[:MOST_CLASSES])
     counts = (y[:, None] == shown).T.astype(float) @ (predicted[:, None] == shown)
     shares = counts / np.bincount(y, minlength=len(classes))[shown, None].clip(1)
-    figure, axes = blank(3.1 if len(shown) < 5 else 4.2)
+    figure, axes = new_figure(3.1 if len(shown) < 5 else 4.2)
     axes.grid(False)
     axes.pcolormesh(np.arange(len(shown)), np.arange(len(shown)), shares, cmap="Blues", vmin=0, vmax=1)
     for row, column in np.argwhere(counts):
@@ -98,9 +107,9 @@ def _confusion(classes: list[str], predicted: np.ndarray, y: np.ndarray) -> Draw
             color=colour,
             size=11 if len(shown) < 7 else 8,
         )
-    names = [clipped(classes[number], 12) for number in shown]
+    names = [wrap_label(classes[number], 18) for number in shown]
     slanted = sum(map(len, names)) > 36
-    axes.set_xticks(range(len(shown)), names, rotation=45 * slanted, ha="right" if slanted else "center")
+    axes.set_xticks(range(len(shown)), names, rotation=45 if slanted else 0, ha="right" if slanted else "center")
     axes.set_yticks(range(len(shown)), names)
     axes.set(xlabel="predicted", ylabel="true")
     axes.invert_yaxis()
@@ -110,35 +119,37 @@ def _confusion(classes: list[str], predicted: np.ndarray, y: np.ndarray) -> Draw
     )
 
 
-def _mistakes(classes: list[str], predicted: np.ndarray, confidence: np.ndarray, stored: Arrays) -> Drawing:
+def _draw_mistakes(classes: list[str], predicted: np.ndarray, confidence: np.ndarray, stored: Arrays) -> Drawing:
     places = stored["mistakes.places"][:12]
     rows = -(-len(places) // 4)
-    figure = Figure((4.6, 1.45 * rows), layout="constrained")
+    figure = Figure((WIDTH, 1.55 * rows), layout="constrained")
     for number, (place, pixels) in enumerate(zip(places, stored["mistakes.pixels"])):
         axes = figure.add_subplot(rows, 4, number + 1)
         axes.imshow(
             pixels if pixels.shape[2] == 3 else pixels[..., 0], cmap="gray", vmin=0, vmax=255, interpolation="none"
         )
-        said, true = classes[predicted[place]], classes[stored["val.y"][place]]
-        axes.set_title(f"{clipped(said, 11)} {confidence[place]:.0%}\nlabel: {clipped(true, 10)}", size=8, pad=3)
+        guess, true = classes[predicted[place]], classes[stored["val.y"][place]]
+        axes.set_title(
+            wrap_label(f"{guess} {confidence[place]:.0%}", 17) + "\n" + wrap_label(f"label: {true}", 17), size=8, pad=3
+        )
         axes.axis("off")
     return Drawing(
         "mistakes", "The most confident mistakes on validation data. Wrong labels tend to show up here.", figure
     )
 
 
-def _calibration(confidence: np.ndarray, correct: np.ndarray) -> Drawing:
+def _draw_calibration(confidence: np.ndarray, correct: np.ndarray) -> Drawing:
     bins = np.array_split(np.argsort(confidence), int(np.clip(len(correct) // 30, 1, 10)))
-    said, right = (np.array([values[some].mean() for some in bins]) for values in (confidence, correct))
-    figure, axes = blank()
-    low = min(said.min(), right.min(), 0.9) - 0.05
+    claimed, right = (np.array([values[some].mean() for some in bins]) for values in (confidence, correct))
+    figure, axes = new_figure()
+    low = min(claimed.min(), right.min(), 0.9) - 0.05
     axes.plot([low, 1], [low, 1], color=GREY, linestyle="--", linewidth=1, label="perfect")
-    axes.plot(said, right, "o-", color=VAL, label="validation")
-    score_axis(axes, "accuracy")
-    score_axis(axes, "accuracy", "x")
+    axes.plot(claimed, right, "o-", color=VAL, label="validation")
+    label_score_axis(axes, "accuracy")
+    label_score_axis(axes, "accuracy", "x")
     axes.set_xlabel("confidence")
-    axes.legend()
-    error = np.average(np.abs(said - right), weights=[len(some) for some in bins])
+    add_legend(figure)
+    error = np.average(np.abs(claimed - right), weights=[len(some) for some in bins])
     return Drawing(
         "calibration",
         (
@@ -149,22 +160,22 @@ def _calibration(confidence: np.ndarray, correct: np.ndarray) -> Drawing:
     )
 
 
-def _predicted_against_actual(stored: Arrays, scorer: Scorer) -> Drawing:
+def _draw_predicted_against_actual(stored: Arrays, scorer: Scorer) -> Drawing:
     step = -(-len(stored["val.y"]) // 1000)
     actual, predicted = (scorer.in_units(stored[name][::step])[:, 0] for name in ("val.y", "val.best"))
-    figure, axes = blank()
+    figure, axes = new_figure()
     axes.plot(actual, predicted, ".", color=VAL, alpha=0.5, markeredgewidth=0)
     axes.plot(*[[actual.min(), actual.max()]] * 2, color=GREY, linestyle="--", linewidth=1)
     axes.set(xlabel="actual", ylabel="predicted")
     axes.xaxis.set_major_locator(MaxNLocator(5))
     if scorer.log_targets:
-        log_axis(axes, "x")
-        log_axis(axes, "y")
+        use_log_scale(axes, "x")
+        use_log_scale(axes, "y")
     return Drawing("predictions", "Predicted against actual values of the (first) target, on validation data.", figure)
 
 
-def _fitted_curve(stored: Arrays, scorer: Scorer) -> Drawing:
-    figure, axes = blank()
+def _draw_fitted_curve(stored: Arrays, scorer: Scorer) -> Drawing:
+    figure, axes = new_figure()
 
     def points(name: str) -> tuple[np.ndarray, np.ndarray]:
         return stored[f"curve.{name}"][:, 0], scorer.in_units(stored[f"curve.{name}"][:, 1:])[:, 0]
@@ -173,19 +184,19 @@ def _fitted_curve(stored: Arrays, scorer: Scorer) -> Drawing:
     axes.plot(
         *points("train"), "o", color=TRAIN, markersize=5 if len(stored["curve.train"]) < 50 else 2, label="training"
     )
-    limits = axes.get_ylim()  # a wild fit leaves the image instead of flattening the data
+    limits = axes.get_ylim()  # a wild fit leaves the picture instead of flattening the data
     axes.plot(*points("fit"), color="black", linewidth=1.4, label="best epoch")
     if "curve.last" in stored and not np.allclose(stored["curve.last"], stored["curve.fit"]):
         axes.plot(*points("last"), color=BAD, linewidth=1.2, linestyle="--", label="last epoch")
     axes.set(
         xlabel="input", ylabel="target", ylim=(limits[0] - 0.15 * np.ptp(limits), limits[1] + 0.15 * np.ptp(limits))
     )
-    axes.legend()
+    add_legend(figure)
     return Drawing("fit", "The fitted curve. One that bends to meet each training point is overfitting.", figure)
 
 
-def _weights(history: list[Epoch]) -> Drawing:
-    figure, axes = blank()
+def _draw_weights(history: list[Epoch]) -> Drawing:
+    figure, axes = new_figure()
     axes.plot(
         [row["epoch"] for row in history],
         [row["weight_norm"] for row in history],
@@ -197,15 +208,15 @@ def _weights(history: list[Epoch]) -> Drawing:
     return Drawing("weights", "The size of the weights. Penalties, decay and max-norm hold it down.", figure)
 
 
-def _layers(sizes: np.ndarray) -> Drawing:
-    figure, axes = blank()
+def _draw_layers(sizes: np.ndarray) -> Drawing:
+    figure, axes = new_figure()
     numbers = np.arange(1, len(sizes) + 1)
     axes.plot(numbers, sizes[:, 0], "o-", color=TRAIN, markersize=4, label="activations")
     axes.plot(numbers, sizes[:, 1], "s-", color=BAD, markersize=4, label="gradients")
-    log_axis(axes, "y")
+    use_log_scale(axes, "y")
     axes.set(xlabel="layer", ylabel="root mean square")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-    axes.legend()
+    add_legend(figure)
     return Drawing(
         "layers",
         (

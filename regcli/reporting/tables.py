@@ -4,21 +4,34 @@ import csv
 import io
 import math
 import re
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import groupby
 
+from regcli.analysis.arms import Arm
 from regcli.analysis.comparison import Comparison, Group
 from regcli.analysis.metrics import formatted
 from regcli.escaping import spreadsheet_cell
-from regcli.reporting.sentences import changes, metric_name, replicates, short_key, short_value, span, to_settle, unit
-from regcli.store.records import Result
-from regcli.store.studies import Effect, Study
-
-CROSSED = (
-    "Each half of the validation data is scored at the epoch that the other half picks, "
-    "so no score profits from its own choice."
+from regcli.reporting.conclusions import effects_of, rank_regularizers
+from regcli.reporting.sentences import (
+    capitalize,
+    changes,
+    format_amount,
+    metric_name,
+    name_with_strength,
+    replicates_in_words,
+    short_key,
+    short_value,
+    span,
 )
+from regcli.store.records import Result
+from regcli.store.studies import AblationStudy, Effect, SearchStudy, Study, SweepStudy
+
+# The one label of a validation score from which the optimism of picking the best epoch has been removed.
+CORRECTED = "bias-corrected"
+ADDED_TO = {"alone": "none", "left_out": "the others"}
+LOSS_WORDS = {"helps": "better", "hurts": "worse", "negligible": "same", "inconclusive": "unclear"}
 
 
 @dataclass(frozen=True)
@@ -26,11 +39,12 @@ class TextTable:
     title: str
     header: list[str]
     rows: list[list[str]]
-    numeric: tuple[int, ...]
+    numeric: tuple[int, ...]  # the columns of numbers
     footnote: str = ""
 
 
 def score_table(result: Result) -> TextTable:
+    """Return the scores of a run's saved weights. The bias-corrected column is the one that `compare` shows."""
     best = result.best
     assert best
     early = ", stopped early" if result.last and result.epochs < result.config["train"]["epochs"] else ""
@@ -39,177 +53,152 @@ def score_table(result: Result) -> TextTable:
         f"{result.timings['seconds']:.1f} s of training"
     )
     metrics = dict.fromkeys((result.metric, *(("accuracy",) if result.classes else ("rmse", "mae", "r2")), "loss"))
-    splits = {
-        name: scores
-        for name, scores in (("train", best.train), ("validation", best.val), ("test", best.test))
-        if scores
+    arm = Arm([result], problems=[])
+    corrected = {metric: arm.score(metric) for metric in metrics} if arm.outcomes and not arm.diverged else {}
+    columns = {"train": best.train, "validation": best.val, f"{CORRECTED} validation": corrected, "test": best.test}
+    columns = {name: scores for name, scores in columns.items() if scores}
+    rows = [[metric_name(name), *(formatted(name, scores[name]) for scores in columns.values())] for name in metrics]
+    return TextTable(title, ["", *columns], rows, (1, 2, 3, 4))
+
+
+def comparison_tables(comparison: Comparison, split_ids: bool = False) -> Iterator[TextTable]:
+    """Return a table for each data split. Splits with the same description are numbered, unless ids are asked for."""
+    blocks = [list(groups) for _, groups in groupby(comparison.groups, lambda group: group.data)]
+    descriptions = [groups[0].data if split_ids else groups[0].data.rpartition(" (split ")[0] for groups in blocks]
+    seen: Counter[str] = Counter()
+    for groups, description in zip(blocks, descriptions):
+        seen[description] += 1
+        number = f" (split {seen[description]})" if descriptions.count(description) > 1 and not split_ids else ""
+        yield _ranking_table(groups, description + number)
+
+
+def _ranking_table(groups: list[Group], data: str) -> TextTable:
+    metric = groups[0].metric
+    tests = [math.nan if group.test is None else group.test for group in groups]
+    columns = {
+        "#": [str(rank) for rank in range(1, len(groups) + 1)],
+        "name": [group.name for group in groups],
+        "runs": [
+            f"{group.runs} ({group.diverged} diverged)" if group.diverged else str(group.runs) for group in groups
+        ],
+        metric_name(metric): [formatted(metric, group.mean) for group in groups],
+        "95% interval": [span(metric, group.low, group.high) for group in groups],
+        "gap": [formatted(metric, group.gap, signed=True) for group in groups],
     }
-    rows = [
-        [metric_name(metric), *(formatted(metric, scores[metric]) for scores in splits.values())] for metric in metrics
-    ]
-    return TextTable(
-        title, ["", *splits], rows, (1, 2, 3), "The validation score picked the epoch, so it is a little optimistic."
-    )
-
-
-def comparison_tables(comparison: Comparison) -> Iterator[TextTable]:
-    for data, some in groupby(comparison.groups, lambda group: group.data):
-        groups = list(some)
-        metric, tested = groups[0].metric, any(group.test is not None for group in groups)
-
-        def row(rank: int, group: Group, metric: str = metric, tested: bool = tested) -> list[str]:
-            return [
-                str(rank),
-                group.name,
-                str(group.runs) + (f" ({group.diverged} diverged)" if group.diverged else ""),
-                formatted(metric, group.mean),
-                span(metric, group.low, group.high),
-                formatted(metric, group.gap, signed=True),
-                *([formatted(metric, math.nan if group.test is None else group.test)] if tested else []),
-                group.verdict,
-                changes(group.differs) or ("(none of these)" if group.differs else ""),
-            ]
-
-        header = [
-            "#",
-            "name",
-            "runs",
-            metric_name(metric),
-            "95% interval",
-            "gap",
-            *["test"] * tested,
-            "verdict",
-            "settings that differ",
-        ]
-        lonely = (
-            " One seed is always inconclusive; train with --seeds 5."
-            if len(groups) > 1 and any(g.runs == 1 for g in groups)
-            else ""
-        )
-        yield TextTable(
-            data,
-            header,
-            [row(*ranked) for ranked in enumerate(groups, 1)],
-            (0, 2, 3, 4, 5, *[6] * tested),
-            CROSSED + lonely,
-        )
+    if any(map(math.isfinite, tests)):
+        columns["test"] = [formatted(metric, test) for test in tests]
+    numeric = (0, *range(2, len(columns)))
+    columns["verdict"] = [group.verdict if group.confirmed else "unconfirmed" for group in groups]
+    if groups[0].differs:
+        columns["settings that differ"] = [changes(group.differs) or "(none of these)" for group in groups]
+    notes = []
+    if len(groups) > 1 and any(group.runs == 1 and group.confirmed for group in groups):
+        notes.append("One seed is always inconclusive; train with --seeds 5.")
+    if not all(group.confirmed for group in groups):
+        notes.append("An unconfirmed score is the best of many tries, and partly luck, so it is listed last.")
+    title = f"{capitalize(CORRECTED)} validation {metric_name(metric)} on {data}"
+    return TextTable(title, list(columns), [list(row) for row in zip(*columns.values())], numeric, " ".join(notes))
 
 
 def study_table(study: Study) -> TextTable:
-    metric, name = study.metric, metric_name(study.metric)
+    if isinstance(study, AblationStudy):
+        return _ablation_table(study)
+    if isinstance(study, SweepStudy):
+        return _sweep_table(study)
+    assert isinstance(study, SearchStudy)
+    return _search_table(study)
 
-    def effect_cells(effect: Effect | None) -> list[str]:
-        return (
-            [formatted(metric, effect.mean, True), span(metric, effect.low, effect.high, True), effect.verdict]
-            if effect
-            else ["", "", "best"]
-        )
 
-    def diverged(count: int) -> str:
-        return f" ({count} diverged or failed)" if count else ""
+def _effect_cells(metric: str, effect: Effect) -> list[str]:
+    return [formatted(metric, effect.mean, True), span(metric, effect.low, effect.high, True), effect.verdict]
 
-    if study.kind == "ablate":
-        effects = sorted(
-            study.effects, key=lambda effect: (effect.mode, -effect.mean if math.isfinite(effect.mean) else math.inf)
-        )
-        rows = [
-            [
-                effect.remedy
-                + ("" if isinstance(effect.setting, dict | bool) else f" {short_value(effect.setting)}")
-                + diverged(effect.diverged),
-                effect.mode.replace("_", " "),
-                *effect_cells(effect),
-                f"{formatted('loss', effect.loss.mean, True)}{'*' * (effect.loss.verdict in ('helps', 'hurts'))}"
-                if effect.loss
-                else "",
-                to_settle(effect),
-            ]
-            for effect in effects
-        ]
-        scores = ", ".join(
-            f"{formatted(metric, score)} with {'no regularizer' if arm == 'none' else 'all'}"
-            for arm, score in study.scores.items()
-        )
-        title = f"{'Test' if study.split == 'test' else 'Validation'} {name}: {scores}; {replicates(study)}"
-        footnote = (
-            "Positive means that the regularizer helps, for the loss too (* beyond noise). "
-            f"Negligible is within ±{formatted(metric, study.margin or 0, True).lstrip('+')} "
-            f"{unit(metric)} (--margin). Without early_stopping, an arm is scored at its last epoch."
-        )
-        return TextTable(
-            title,
-            ["regularizer", "mode", "effect", "95% interval", "verdict", "loss", "to settle"],
-            rows,
-            (2, 3, 5),
-            footnote,
-        )
-    if study.kind == "sweep":
-        rows = [
-            [
-                short_value(p.value) + diverged(p.diverged),
-                f"{p.parameters:,}",
-                *(formatted(metric, v) for v in (p.train, p.val, p.last)),
-                *effect_cells(p.against_best),
-            ]
-            for p in study.points
-        ]
-        header = [
-            short_key(str(study.key)),
-            "parameters",
-            "train",
-            "validation",
-            "last epoch",
-            "against best",
-            "95% interval",
-            "verdict",
-        ]
-        return TextTable(
-            f"{name[0].upper()}{name[1:]} at the best epoch; {replicates(study)}",
-            header,
-            rows,
-            (0, 1, 2, 3, 4, 5, 6),
-            CROSSED,
-        )
-    start = next((finalist.params for finalist in study.finalists if finalist.is_start), None)
-    rows = [
-        [
-            formatted(metric, f.val),
-            "best" if study.best and f.params == study.best.params else "",
-            changes(f.params, start) or "the starting config",
-        ]
-        for f in study.finalists
-    ]
-    title = f"The leaders of {len(study.trials)} {study.method} trials, again on {replicates(study)}"
+
+def _ablation_table(study: AblationStudy) -> TextTable:
+    metric, rows = study.metric, []
+
+    def add_row(name: str, added_to: str, effect: Effect) -> None:
+        loss = LOSS_WORDS[effect.loss.verdict] if effect.loss else ""
+        rows.append([name, added_to, *_effect_cells(metric, effect), loss])
+
+    for summary in rank_regularizers(study):
+        name = name_with_strength(summary.name.rpartition(".")[2], summary.setting)
+        for number, effect in enumerate(effects_of(study, summary.name)):
+            add_row("" if number else name, ADDED_TO[effect.mode], effect)
+        if summary.average:
+            add_row("", "average", summary.average)
+        if weaker := summary.weaker:
+            add_row(name_with_strength("↳ weaker", weaker.setting), ADDED_TO[weaker.mode], weaker)
+    scores = f"{formatted(metric, study.scores['none'])} with no regularizer"
+    if "all" in study.scores:
+        scores += f", {formatted(metric, study.scores['all'])} with all"
+    footnote = (
+        f"A positive gain means that adding the regularizer improves {metric_name(metric)}. "
+        f"Negligible is within {format_amount(metric, study.margin or 0)} either way (--margin). "
+        f"Measured on up to {replicates_in_words(study)}, at the last epoch unless early_stopping is on."
+    )
     return TextTable(
-        title, [f"validation {name}", "verdict", "changes"], rows, (0,), f"The search was ended by {study.ended_by}."
+        f"{'Test' if study.split == 'test' else 'Validation'} {metric_name(metric)}: {scores}",
+        ["regularizer", "added to", "gain", "95% interval", "verdict", "loss"],
+        rows,
+        (2, 3),
+        footnote,
     )
 
 
-def as_markdown(comparison: Comparison) -> str:
-    def escaped(cell: str) -> str:
-        return (
-            re.sub(r"[\\`*\[\]|~]|(?<!\w)_|_(?!\w)", r"\\\g<0>", " ".join(cell.split()))
-            .replace("&", "&amp;")
-            .replace("<", "&lt;")
-        )
+def _sweep_table(study: SweepStudy) -> TextTable:
+    metric, rows = study.metric, []
+    show_sizes = len({point.parameters for point in study.points}) > 1
+    for point in study.points:
+        value = short_value(point.value) + (f" ({point.diverged} diverged or failed)" if point.diverged else "")
+        size = [f"{point.parameters:,}"] if show_sizes else []
+        scores = [formatted(metric, score) for score in (point.train, point.val, point.last)]
+        against_best = _effect_cells(metric, point.against_best) if point.against_best else ["", "", "best"]
+        rows.append([value, *size, *scores, *against_best])
+    header = [short_key(str(study.key)), *["parameters"] * show_sizes, "train", "best epoch", "last epoch"]
+    header += ["against best", "95% interval", "verdict"]
+    title = f"{capitalize(CORRECTED)} validation {metric_name(metric)}, on {replicates_in_words(study)}"
+    return TextTable(title, header, rows, tuple(range(len(header) - 1)))
 
+
+def _search_table(study: SearchStudy) -> TextTable:
+    start = next((finalist.params for finalist in study.finalists if finalist.is_start), None)
+    rows = [
+        [
+            formatted(study.metric, finalist.val),
+            "best" if study.best and finalist.params == study.best.params else "",
+            changes(finalist.params, start) or "the starting config",
+        ]
+        for finalist in study.finalists
+    ]
+    title = f"The best of {len(study.trials)} {study.method} trials, run again on {replicates_in_words(study)}"
+    header = [f"{CORRECTED} validation {metric_name(study.metric)}", "verdict", "changes"]
+    return TextTable(title, header, rows, (0,), f"The search was ended by {study.ended_by}.")
+
+
+def as_markdown(comparison: Comparison) -> str:
     lines = []
-    for table in comparison_tables(comparison):
+    for table in comparison_tables(comparison, split_ids=True):
         rule = ["---:" if number in table.numeric else "---" for number in range(len(table.header))]
-        rows = [table.header, rule, *([escaped(cell) for cell in row] for row in table.rows)]
-        lines += [f"### {escaped(table.title)}", "", *(f"| {' | '.join(row)} |" for row in rows), ""]
+        rows = [table.header, rule, *([_escape_markdown(cell) for cell in row] for row in table.rows)]
+        lines += [f"### {_escape_markdown(table.title)}", "", *(f"| {' | '.join(row)} |" for row in rows), ""]
     return "\n".join(lines)
+
+
+def _escape_markdown(cell: str) -> str:
+    one_line = " ".join(cell.split())
+    plain = re.sub(r"[\\`*\[\]|~]|(?<!\w)_|_(?!\w)", r"\\\g<0>", one_line)
+    return plain.replace("&", "&amp;").replace("<", "&lt;")
 
 
 def as_csv(comparison: Comparison) -> str:
     fields = ["name", "data", "runs", "diverged", "metric", "mean", "low", "high", "gap", "verdict", "diagnosis"]
-    fields += ["test"] * any(group.test is not None for group in comparison.groups)
+    if any(group.test is not None for group in comparison.groups):
+        fields.append("test")
     settings = list(dict.fromkeys(key for group in comparison.groups for key in group.differs))
     output = io.StringIO()
     writer = csv.writer(output, lineterminator="\n")
     writer.writerow(map(spreadsheet_cell, fields + settings))
     for group in comparison.groups:
-        writer.writerow(
-            map(spreadsheet_cell, [*(getattr(group, field) for field in fields), *map(group.differs.get, settings)])
-        )
+        row = [*(getattr(group, field) for field in fields), *map(group.differs.get, settings)]
+        writer.writerow(map(spreadsheet_cell, row))
     return output.getvalue()

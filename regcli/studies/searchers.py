@@ -1,45 +1,52 @@
-"""The five methods as ask/tell objects.
+"""The search methods, as objects with `ask` and `tell`.
 
-What a searcher asks depends only on its seed and on what it was told. So a study resumes by replaying against its
-finished runs, and needs no database. Scores are higher-is-better; None is a trial that diverged or failed.
+What a searcher asks depends only on its seed and on what it was told. A study therefore resumes by replaying its
+finished runs, and needs no database. A higher score is better, and None stands for a trial that diverged or failed.
 """
 
 import math
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import product
 from typing import Any
 
 from regcli.seeds import key, stream
-from regcli.studies.space import Params, Space
+from regcli.store.studies import Params
+from regcli.studies.space import Space
 
-REFINEMENTS = 3
+REFINEMENTS = 3  # how often twiddle halves its steps
+MOST_LISTED = 200_000  # combinations that the grid method will list
 
 
 class Searcher:
     round_size: int | None = None  # the most trials that may be open at once; None for any number
 
-    def __init__(self, space: Space, start: Params, seed: int) -> None:
+    def __init__(
+        self, space: Space, start: Params, seed: int, complete: Callable[[Params], Params] | None = None
+    ) -> None:
+        """`complete` turns some changes of the start into a value for every key. Defaults may follow the changes."""
         self.space, self.start, self.seed = space, start, seed
+        self.complete = complete or (lambda changes: start | changes)
         self.random = stream(seed, "search")
         self.asked: set[tuple[str, ...]] = set()
-        self._proposals = self.proposals()
+        self._proposals = self.propose()
 
     def ask(self) -> Params | None:
-        """Settings that were never asked before, or None when there are no more."""
+        """Return settings that were not asked for before, or None when there are no more."""
         for params in self._proposals:
-            if (mark := self.mark(params)) not in self.asked:
-                self.asked.add(mark)
+            if (identity := self.identify(params)) not in self.asked:
+                self.asked.add(identity)
                 return params
         return None
 
     def tell(self, params: Params, score: float | None) -> None:
-        pass
+        """Take note of a trial's score."""
 
-    def proposals(self) -> Iterator[Params]:
+    def propose(self) -> Iterator[Params]:
         raise NotImplementedError
 
-    def mark(self, params: Params) -> tuple[str, ...]:
+    def identify(self, params: Params) -> tuple[str, ...]:
+        """Return a key that is equal for equal settings."""
         return tuple(repr(float(v)) if isinstance(v, int | float) else repr(v) for v in map(params.get, self.space))
 
 
@@ -49,29 +56,36 @@ class Twiddle(Searcher):
     round_size = 1
     best_score = -math.inf
 
-    def proposals(self) -> Iterator[Params]:
-        self.best = self.start
+    def propose(self) -> Iterator[Params]:
+        # Only the moves are kept, so that a default which was never moved, such as the rate, follows the optimizer.
+        self.best_changes: Params = {}
+        self.open_changes: Params = {}
         yield self.start
         for refinements in range(REFINEMENTS + 1):
-            while moves := [
-                moved
-                for name, axis in self.space.items()
-                for value in axis.neighbours(self.best[name], refinements)
-                if self.mark(moved := self.best | {name: value}) not in self.asked
-            ]:
-                yield moves[self.random.integers(len(moves))]
+            while moves := self._untried_moves(refinements):
+                self.open_changes = moves[self.random.integers(len(moves))]
+                yield self.complete(self.open_changes)
+
+    def _untried_moves(self, refinements: int) -> list[Params]:
+        best = self.complete(self.best_changes)
+        moves = [
+            self.best_changes | {name: value}
+            for name, axis in self.space.items()
+            for value in axis.neighbours(best[name], refinements)
+        ]
+        return [move for move in moves if self.identify(self.complete(move)) not in self.asked]
 
     def tell(self, params: Params, score: float | None) -> None:
         if score is not None and score > self.best_score:
-            self.best, self.best_score = params, score
+            self.best_changes, self.best_score = self.open_changes, score
 
 
 class Grid(Searcher):
-    """Every combination of rungs, in random order, so that a small budget still covers the space evenly."""
+    """Try every combination of grid values, in random order, so that a small budget still covers the space evenly."""
 
-    def proposals(self) -> Iterator[Params]:
+    def propose(self) -> Iterator[Params]:
         grid_values = [axis.grid_values() for axis in self.space.values()]
-        if math.prod(map(len, grid_values)) <= 200_000:
+        if math.prod(map(len, grid_values)) <= MOST_LISTED:
             combinations = list(product(*grid_values))
             for number in self.random.permutation(len(combinations)):
                 yield dict(zip(self.space, combinations[number]))
@@ -81,57 +95,57 @@ class Grid(Searcher):
 
 
 class Sampled(Searcher):
-    """One of Optuna's samplers on the unit cube, which each axis maps to its own values. So all take choices."""
+    """Run one of Optuna's samplers on the unit cube. Each axis maps its coordinate to a number or a choice."""
 
     PATIENCE = 50  # repeats in a row, after which the sampler has converged or the space is used up
 
-    def sampler(self, samplers: Any, seed: int) -> Any:
+    def make_sampler(self, samplers: Any, seed: int) -> Any:
         return samplers.RandomSampler(seed)
 
-    def proposals(self) -> Iterator[Params]:
+    def propose(self) -> Iterator[Params]:
         import optuna
 
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         warnings.filterwarnings("ignore", category=optuna.exceptions.ExperimentalWarning)
         shares = {name: axis.share_of(self.start[name]) for name, axis in self.space.items()}
         self.study = optuna.create_study(
-            direction="maximize", sampler=self.sampler(optuna.samplers, key(self.seed, "sampler") % 2**31)
+            direction="maximize", sampler=self.make_sampler(optuna.samplers, key(self.seed, "sampler") % 2**31)
         )
         cube: dict[str, Any] = dict.fromkeys(self.space, optuna.distributions.FloatDistribution(0, 1))
         self.open: dict[tuple[str, ...], list[Any]] = {}
         self.scores: dict[tuple[str, ...], float] = {}
         if None not in shares.values():
             self.study.enqueue_trial(shares)
-            self.open[self.mark(self.start)] = [self.study.ask(cube)]
+            self.open[self.identify(self.start)] = [self.study.ask(cube)]
             yield self.start
         repeats = 0
         while repeats < self.PATIENCE:
             trial = self.study.ask(cube)
-            params = {name: axis.at(trial.params[name]) for name, axis in self.space.items()}
-            repeats = repeats + 1 if (mark := self.mark(params)) in self.asked else 0
-            if mark in self.scores:
-                self.study.tell(trial, self.scores[mark])
+            params = {name: axis.value_at(trial.params[name]) for name, axis in self.space.items()}
+            repeats = repeats + 1 if (identity := self.identify(params)) in self.asked else 0
+            if identity in self.scores:
+                self.study.tell(trial, self.scores[identity])
             else:
-                self.open.setdefault(mark, []).append(trial)
+                self.open.setdefault(identity, []).append(trial)
                 yield params
         for _ in range(100 * self.PATIENCE):  # whatever the sampler has left untried
-            yield {name: axis.at(self.random.random()) for name, axis in self.space.items()}
+            yield {name: axis.value_at(self.random.random()) for name, axis in self.space.items()}
 
     def tell(self, params: Params, score: float | None) -> None:
         # Samplers ignore failed trials, and would return to where runs diverge. They rank, so any low score will do.
-        self.scores[self.mark(params)] = score = -1e30 if score is None else score
-        for trial in self.open.pop(self.mark(params), []):
+        self.scores[self.identify(params)] = score = -1e30 if score is None else score
+        for trial in self.open.pop(self.identify(params), []):
             self.study.tell(trial, score)
 
 
 class Bayesian(Sampled):
-    def sampler(self, samplers: Any, seed: int) -> Any:
+    def make_sampler(self, samplers: Any, seed: int) -> Any:
         return samplers.TPESampler(seed=seed, n_startup_trials=8, multivariate=True, constant_liar=True)
 
 
 class Evolutionary(Sampled):
-    def sampler(self, samplers: Any, seed: int) -> Any:
-        """A genetic algorithm. Unlike CMA-ES it is at home with choices, and it breeds from the starting config."""
+    def make_sampler(self, samplers: Any, seed: int) -> Any:
+        """Return a genetic algorithm. Unlike CMA-ES, it handles choices and breeds from the starting config."""
         return samplers.NSGAIISampler(seed=seed, population_size=8)
 
 

@@ -1,0 +1,89 @@
+"""Turning `--minutes` into numbers of replicates.
+
+The time of a run is estimated from its config, and never measured. The same command therefore does the same work and
+gives the same findings on a busy machine, on a fast one, and after an interruption.
+"""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from itertools import pairwise
+
+from regcli.config.schema import Config
+from regcli.data.dataset import Dataset
+from regcli.execution.planning import MAX_STACKED_WORK
+from regcli.seeds import RandomStreams
+from regcli.studies.design import Design
+
+DEFAULT_MINUTES = 1.0
+MOST_REPLICATES = 200
+MOST_DEFAULT_REPLICATES = 40  # without --minutes, so that a tiny job does not fill a minute for little gain
+MOST_STAGES = 3
+
+# The reference machine: two cores of a laptop. `benchmarks/ablation.py cost` compares these figures with real runs.
+CORES = 2
+SECONDS_PER_RUN = 0.05
+SECONDS_PER_EPOCH = 0.002
+SECONDS_PER_STEP = 0.001
+SECONDS_PER_STACKED_STEP = 0.0002
+MULTIPLICATIONS_PER_SECOND = 2.5e10
+
+
+@dataclass(frozen=True)
+class Cost:
+    """Estimates the time of runs that share a network and its data."""
+
+    examples: int
+    scored_examples: int  # evaluated after every epoch
+    multiplications: int  # for one example, forwards
+
+    def seconds(self, configs: Iterable[Config]) -> float:
+        """Return the time that the reference machine takes for one run of each config."""
+        return sum(map(self._core_seconds, configs)) / CORES
+
+    def _core_seconds(self, config: Config) -> float:
+        train = config.train
+        is_small = self.multiplications * min(train.batch_size, self.examples) <= MAX_STACKED_WORK
+        is_stackable = all(regularizer.stackable for regularizer in config.active_regularizers)
+        stacks = config.model.name in ("mlp", "polynomial") and is_small and is_stackable
+        overhead = math.ceil(self.examples / train.batch_size) * (
+            SECONDS_PER_STACKED_STEP if stacks else SECONDS_PER_STEP
+        )
+        passes = 3 * self.examples + self.scored_examples  # the backward pass costs two forward ones
+        epoch = SECONDS_PER_EPOCH + overhead + passes * self.multiplications / MULTIPLICATIONS_PER_SECOND
+        extra_passes = len(config.using("gradients")) + len(config.using("extra_loss")) / 2
+        return SECONDS_PER_RUN + train.epochs * epoch * (1 + extra_passes)
+
+
+def estimate_cost(config: Config, dataset: Dataset) -> Cost:
+    scored_examples = len(dataset.val) + len(dataset.train_sample)
+    return Cost(len(dataset.train), scored_examples, _count_multiplications(config, dataset))
+
+
+def plan_stages(design: Design, seconds_per_replicate: float, seconds: float, is_default: bool) -> list[int]:
+    """Return the rising numbers of replicates at which a study looks at its results, for at most `seconds` of work.
+
+    The default budget always allows the design's replicates. A budget that the user set may cut them down to two.
+    """
+    affordable = int(min(seconds / seconds_per_replicate, MOST_DEFAULT_REPLICATES if is_default else MOST_REPLICATES))
+    if affordable <= design.replicates:
+        return [design.replicates if is_default else max(affordable, 2)]
+    rounds = affordable // design.round_size
+    stages = {design.round_size * math.ceil(rounds / 2**halvings) for halvings in range(MOST_STAGES)}
+    return sorted({max(stage, design.replicates) for stage in stages})
+
+
+def _count_multiplications(config: Config, dataset: Dataset) -> int:
+    model, preprocessing = config.model, dataset.preprocessing
+    inputs = math.prod(preprocessing.shape)
+    if model.name == "polynomial":
+        return inputs * (model.depth or 1) * preprocessing.outputs
+    if model.name == "mlp":
+        widths = [inputs * (1 + (model.bins or 0)), *[model.width or 1] * (model.depth or 0), preprocessing.outputs]
+        return sum(a * b for a, b in pairwise(widths))
+    # These load torch, which takes longer than many small runs do.
+    from regcli.models.build import build_network
+    from regcli.models.tracing import measure_cost
+
+    network = build_network(config, preprocessing, RandomStreams(config.seed), download=False)
+    return measure_cost(network, preprocessing.shape, preprocessing.outputs).multiplications
