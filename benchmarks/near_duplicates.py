@@ -20,7 +20,7 @@ from regcli.config.data import Data
 from regcli.data.images import folders
 from regcli.data.images.copies import group_by_content
 from regcli.data.images.decoding import Decoding
-from regcli.data.images.near_duplicates import compute_signature, pack_signatures
+from regcli.data.images.near_duplicates import compute_signatures
 
 CHANGES = {
     "half size": lambda image: image.resize((max(1, image.width // 2), max(1, image.height // 2))),
@@ -47,11 +47,11 @@ def to_jpeg(image, quality=85):
 
 
 def sign_files(files):
-    return pack_signatures([image.signature for image in Decoding(64, 64, sign=compute_signature).decode_all(files)])
+    return compute_signatures([image.thumbnail for image in Decoding(64, 64, thumbnails=True).decode_all(files)])
 
 
 def sign_arrays(images):
-    return pack_signatures([compute_signature(Image.fromarray(image)) for image in images])
+    return np.concatenate([compute_signatures(some[..., None]) for some in np.array_split(images, len(images) // 256)])
 
 
 def label_by_folder(files):

@@ -12,7 +12,7 @@ from PIL import Image, ImageEnhance, ImageOps
 from regcli.config.data import Data
 from regcli.data.examples import content_hashes
 from regcli.data.images import cache, copies, decoding
-from regcli.data.images.near_duplicates import compute_signature, group_near_duplicates, pack_signatures
+from regcli.data.images.near_duplicates import compute_signatures, group_near_duplicates
 from regcli.inference.image_inputs import read_images
 
 
@@ -152,7 +152,7 @@ def variants(image):
 
 
 def find_groups(images):
-    return group_near_duplicates(pack_signatures([compute_signature(image) for image in images]))
+    return group_near_duplicates(compute_signatures([np.atleast_3d(image.convert("L")) for image in images]))
 
 
 def test_copies_stay_in_one_split_at_any_image_size_and_are_searched_for_once(monkeypatch):

@@ -23,7 +23,7 @@ from regcli.seeds import digest
 from regcli.store import atomic
 from regcli.store.folder import locked
 
-VERSION = 2  # Raise this with any change to the layout, the decoding or the near-duplicate search.
+VERSION = 3  # Raise this with any change to the layout, the decoding or the near-duplicate search.
 BLOCK = 1 << 22  # bytes for each checksum
 CHECKED_BLOCKS = 64  # A larger file is checked in full only if something has written to it.
 

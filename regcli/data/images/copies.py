@@ -6,14 +6,14 @@ from dataclasses import replace
 import numpy as np
 
 from regcli.data.components import join_equal_keys
-from regcli.data.examples import Source, content_hashes
+from regcli.data.examples import Source
 from regcli.data.images import alignment
 from regcli.data.images.cache import CachedImages, cache_array
 from regcli.data.images.decoding import typical_size
 from regcli.data.images.listing import Listing
 from regcli.data.images.near_duplicates import MAX_GROUP, group_near_duplicates
 from regcli.errors import counted
-from regcli.seeds import digest
+from regcli.seeds import digest, stream
 from regcli.store.records import Finding
 
 FEW_COPIES = 5  # A group up to this size is one photo even if its class has no other.
@@ -69,8 +69,9 @@ def group_by_content(signatures: np.ndarray, labels: np.ndarray, detailed: bool)
 
     Each search sees one image of each group so far, so that known copies cannot crowd out the others.
     """
-    flat = ~signatures.any((1, 2))
-    groups = join_equal_keys(len(labels), [np.where(flat, np.arange(len(labels)), content_hashes(signatures))])
+    words = signatures.reshape(len(labels), -1).view(np.uint32)
+    hashes = np.einsum("ij,j", words, stream(0, "signature hash").integers(1 << 62, size=words.shape[1]))
+    groups = join_equal_keys(len(labels), [np.where(words.any(1), hashes, np.arange(len(labels)))])
     first = np.unique(groups, return_index=True)[1]
     groups = _dissolve_classes(group_near_duplicates(signatures[first])[groups], labels)
     if not detailed:

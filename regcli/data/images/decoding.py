@@ -2,7 +2,7 @@
 
 import warnings
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
@@ -34,7 +34,7 @@ class Decoded(NamedTuple):
     problem: str | None = None  # why the file cannot be read
     deep: bool = False  # whether the file has more than 8 bits for each value
     transparent: bool = False
-    signature: np.ndarray | None = None
+    thumbnail: np.ndarray | None = None  # grey and independent of the image size, for finding near duplicates
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class Decoding:
     height: int
     width: int
     deep: bool = False  # whether to keep the files' own values as float32, instead of bytes from 0 to 255
-    sign: Callable[[Image.Image], np.ndarray] | None = None  # summarizes each image before it is resized
+    thumbnails: bool = False
 
     def decode(self, file: Path) -> Decoded:
         try:
@@ -59,8 +59,8 @@ class Decoding:
                     transparent = image.getchannel("A").getextrema() != (255, 255)
                     image = Image.alpha_composite(Image.new("RGBA", image.size, BACKGROUND), image).convert("RGB")
                 pixels = resize(image, self.height, self.width)
-                signature = self.sign(image) if self.sign else None
-                return Decoded(pixels.astype(np.float32) if self.deep else pixels, None, deep, transparent, signature)
+                thumbnail = _make_thumbnail(image, pixels) if self.thumbnails else None
+                return Decoded(pixels.astype(np.float32) if self.deep else pixels, None, deep, transparent, thumbnail)
         except Exception as error:  # Pillow's decoders raise many kinds.
             blank = np.zeros((self.height, self.width, 1), np.float32 if self.deep else np.uint8)
             return Decoded(blank, _describe_failure(file, error))
@@ -68,7 +68,8 @@ class Decoding:
     def _decode_deep(self, stored: ImageFile.ImageFile, file: Path) -> Decoded:
         channels = [Image.fromarray(values) for values in deep_pixels.read_channels(stored, lambda: open_image(file))]
         pixels = np.concatenate([resize(channel, self.height, self.width) for channel in channels], 2)
-        return Decoded(pixels, deep=True, signature=self.sign(channels[len(channels) // 2]) if self.sign else None)
+        thumbnail = _make_thumbnail(channels[len(channels) // 2], pixels) if self.thumbnails else None
+        return Decoded(pixels, deep=True, thumbnail=thumbnail)
 
     def decode_all(self, files: Sequence[Path]) -> Iterator[Decoded]:
         """Decode the files in order, on all cores where that is faster, and never far ahead of the consumer."""
@@ -130,6 +131,15 @@ def resize(image: Image.Image, height: int, width: int) -> np.ndarray:
         image = image.resize((width, height), Image.Resampling.BILINEAR)
     dtype = np.float32 if image.mode == "F" else np.uint8
     return np.frombuffer(image.tobytes(), dtype).reshape(height, width, -1)
+
+
+def _make_thumbnail(image: Image.Image, resized: np.ndarray) -> np.ndarray:
+    width, height = image.size
+    if resized.shape == (height, width, 1):
+        return resized
+    if max(width, height) > 256:
+        width = height = 128
+    return resize(image.convert("L") if image.mode == "RGB" else image, height, width)
 
 
 def with_channels(pixels: np.ndarray, channels: int) -> np.ndarray:

@@ -30,7 +30,7 @@ def read_folder(data: Data) -> Source:
     source = Source({}, targets=list(listings["train"].targets), notes=notes)
     side = data.image_size or min(decoding.typical_size(listings["train"].files), LARGEST_DEFAULT_SIZE)
     is_deep = [deep for _, deep in decoding.sample_headers(listings["train"].files)]
-    how = decoding.Decoding(side, side, sum(is_deep) > DEEP_SHARE * len(is_deep), near_duplicates.compute_signature)
+    how = decoding.Decoding(side, side, sum(is_deep) > DEEP_SHARE * len(is_deep), thumbnails=True)
     copies.join_copies(source, listings, decode_listings(listings, how, source))
     return source
 
@@ -131,7 +131,7 @@ def decode_listings(listings: dict[str, Listing], how: decoding.Decoding, source
 
 def decode_listing(found: Listing, how: decoding.Decoding, skipped: list[Skipped]) -> tuple[Examples, CachedImages]:
     stamps = stamp_files(found.files)
-    slot = (str(found.root.resolve()), found.names[0], how.height, how.width, how.deep, bool(how.sign))
+    slot = (str(found.root.resolve()), found.names[0], how.height, how.width, how.deep, how.thumbnails)
     # Installing the HEIC decoder changes which files can be read.
     stamp = (found.names, [stamp[1:] for stamp in stamps], decoding.available_formats())
     entry = cache_images(slot, stamp, lambda metadata: _decode_files(found.files, how, metadata))
@@ -154,17 +154,17 @@ def decode_listing(found: Listing, how: decoding.Decoding, skipped: list[Skipped
 
 def _decode_files(files: list[Path], how: decoding.Decoding, metadata: Metadata) -> Iterator[np.ndarray]:
     unreadable, deep, transparent = [], np.zeros(len(files), bool), 0
-    packed, pending = [], []
+    signatures, pending = [], []
     for row, image in enumerate(how.decode_all(files)):
         if image.problem:
             unreadable.append((row, image.problem))
         deep[row] = image.deep
         transparent += image.transparent
-        pending.append(image.signature)
-        if how.sign and (len(pending) == near_duplicates.BLOCK or row == len(files) - 1):
-            packed.append(near_duplicates.pack_signatures(pending))
+        pending.append(image.thumbnail)
+        if how.thumbnails and (len(pending) == near_duplicates.BLOCK or row == len(files) - 1):
+            signatures.append(near_duplicates.compute_signatures(pending))
             pending = []
         yield image.pixels
     metadata.update(unreadable=unreadable, deep=deep, transparent=transparent)
-    if packed:
-        metadata["signatures"] = np.concatenate(packed)
+    if signatures:
+        metadata["signatures"] = np.concatenate(signatures)

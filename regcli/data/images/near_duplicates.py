@@ -6,10 +6,11 @@ digits. So images form a group only if they are close to each other and also sev
 image.
 """
 
+from collections import defaultdict
+from collections.abc import Sequence
 from functools import lru_cache
 
 import numpy as np
-from PIL import Image
 
 from regcli.data.components import connected_components
 from regcli.seeds import stream
@@ -23,7 +24,7 @@ MAX_GROUP = 100  # More images than this are a kind of image, such as an empty f
 SEARCH_FREQUENCIES = 11  # along each axis, for finding the pairs that are worth comparing
 SEARCH_SIMILARITY = 0.8  # An image with no neighbour this similar in the search has no copy.
 WINDOW, ORDERINGS, NEIGHBOURS = 256, 6, 4
-BLOCK = 2048  # images or pairs that are processed at once
+BLOCK = 256  # images or pairs that are processed at once
 
 _FREQUENCY = np.arange(FREQUENCIES)
 # Amplitudes in photos fall as 1 / frequency. These weights even them out, and remove the mean brightness.
@@ -33,21 +34,19 @@ _SIGNS = [np.ones(FREQUENCIES), (-1.0) ** _FREQUENCY]
 _FLIPS = np.stack([np.outer(down, across).ravel() for down in _SIGNS for across in _SIGNS], 1).astype(np.float32)
 
 
-def compute_signature(image: Image.Image) -> np.ndarray:
-    """Return the lowest frequencies of the image's cosine transform, which do not depend on its resolution."""
-    if image.mode == "RGB":
-        image = image.convert("L")
-    if max(image.size) > 256:
-        image = image.resize((128, 128), Image.Resampling.BOX)
-    width, height = image.size
-    values = np.frombuffer(image.tobytes(), np.float32 if image.mode == "F" else np.uint8).reshape(height, width)
-    return cosine_basis(height).dot(values).dot(cosine_basis(width).T)
+def compute_signatures(thumbnails: Sequence[np.ndarray | None]) -> np.ndarray:
+    """Return the lowest frequencies of each grey image's cosine transform, weighted and as bytes.
 
-
-def pack_signatures(signatures: list[np.ndarray | None]) -> np.ndarray:
-    """Return weighted signatures as bytes. An image that is unreadable or of one colour gets zeros."""
-    blank = np.zeros_like(_WEIGHTS)
-    raw = np.array([blank if signature is None else signature for signature in signatures]).reshape(-1, *blank.shape)
+    They do not depend on the image's resolution. An image that is missing or of one colour gets zeros.
+    """
+    rows_by_shape = defaultdict(list)
+    for row, thumbnail in enumerate(thumbnails):
+        if thumbnail is not None:
+            rows_by_shape[thumbnail.shape].append(row)
+    raw = np.zeros((len(thumbnails), FREQUENCIES, FREQUENCIES), np.float32)
+    for (height, width, _), rows in rows_by_shape.items():
+        values = np.array([thumbnails[row] for row in rows], np.float32)[..., 0]
+        raw[rows] = cosine_basis(height) @ values @ cosine_basis(width).T.copy()
     weighted = raw * _WEIGHTS
     peak = np.abs(weighted).max((1, 2), keepdims=True)
     peak[peak <= 2e-5 * np.abs(raw[:, :1, :1])] = np.inf  # Nothing but rounding errors is left of a flat image.
@@ -62,13 +61,20 @@ def restore_thumbnails(signatures: np.ndarray, side: int) -> np.ndarray:
 
 def group_near_duplicates(signatures: np.ndarray) -> np.ndarray:
     """Return a number for each image, which it shares with its near duplicates."""
-    count = len(signatures)
     rows = np.flatnonzero(signatures.any((1, 2)))
     if len(rows) < 2:
-        return np.arange(count)
-    first, second = rows[_find_candidates(_search_features(signatures[rows]))]
-    distances = _measure_distances(signatures, first, second)
+        return np.arange(len(signatures))
+    pairs = rows[_find_candidates(_search_features(signatures[rows]))]
+    distances = _measure_distances(signatures, pairs[0], pairs[1])
+    relevant = distances <= GAP * MAX_DISTANCE
+    involved, renumbered = np.unique(pairs[:, relevant], return_inverse=True)
+    first, second = involved[_select_links(signatures[involved], renumbered.reshape(2, -1), distances[relevant])]
+    return connected_components(len(signatures), first, second)
 
+
+def _select_links(signatures: np.ndarray, pairs: np.ndarray, distances: np.ndarray) -> np.ndarray:
+    """Return the pairs that lie within a group which, at some distance, is tight and far from all other images."""
+    count, (first, second) = len(signatures), pairs
     links = [np.zeros(0, int)]
     for level in range(LEVELS):
         limit = MAX_DISTANCE * 2 ** (-level / 2)
@@ -85,8 +91,7 @@ def group_near_duplicates(signatures: np.ndarray) -> np.ndarray:
         links.append(np.flatnonzero(close & accepted[first]))
         if accepted[first[close]].all():
             break
-    linked = np.concatenate(links)
-    return connected_components(count, first[linked], second[linked])
+    return pairs[:, np.concatenate(links)]
 
 
 @lru_cache(1024)
@@ -99,8 +104,9 @@ def cosine_basis(length: int) -> np.ndarray:
 def _search_features(signatures: np.ndarray) -> np.ndarray:
     """Return short unit vectors that stay the same when an image is flipped or turned by a right angle."""
     down, across = (indices[1:] for indices in np.triu_indices(SEARCH_FREQUENCIES))
-    features = np.abs(signatures[:, down, across]).astype(np.float32) + np.abs(signatures[:, across, down])
-    features = normalize(features)
+    amplitudes = np.abs(signatures).reshape(len(signatures), -1).view(np.uint8)
+    features = amplitudes.take(down * FREQUENCIES + across, 1) + amplitudes.take(across * FREQUENCIES + down, 1)
+    features = normalize(features.astype(np.float32))
     # Most of the mean is removed, so that the rest tells images apart. All of it would leave nothing of a tiny set.
     return normalize(features - features.mean(0) * np.float32(len(features) / (len(features) + 10)))
 
