@@ -1,5 +1,7 @@
 """The `regcli` program."""
 
+import os
+
 from regcli.cli import interrupts
 
 
@@ -11,8 +13,7 @@ def run() -> None:
 
         main()
     except KeyboardInterrupt:
-        interrupts.begin_exit()
-        raise SystemExit(130) from None
+        os._exit(130)  # Nothing has been done yet.
 
 
 if __name__ == "__main__":

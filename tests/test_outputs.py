@@ -36,6 +36,8 @@ def test_not_even_force_replaces_the_data_or_a_runs_file(run):
         with pytest.raises(UserError, match=r"is the input data|belongs to a run"):
             regcli.compare("runs", output=file, force=True)
         assert file.read_bytes() == before
+    with pytest.raises(UserError, match="belongs to a run"):
+        regcli.compare("runs", output=Path(run.path, "metrics.new.csv"))
     config = {"data": {"source": "folder", "path": write_images("photos")}}
     with pytest.raises(UserError, match="is the input data"):
         regcli.preview(config, output="photos/cats/0_0.png", force=True)

@@ -16,14 +16,20 @@ def explain(
     """Say what a regularizer does, when it helps, and its usual values."""
     from regcli.cli.screen import Screen
     from regcli.config.load import load_regularizer_types
+    from regcli.errors import UserError
     from regcli.regularizers import REGULARIZERS
     from regcli.reporting.reference import describe_regularizer
     from regcli.store.folder import is_run_or_study
 
-    # A run folder never runs code by itself, so its config.yaml counts only if the user names it.
-    if not config and regularizer not in REGULARIZERS and Path("config.yaml").is_file() and not is_run_or_study(Path()):
-        config = Path("config.yaml")
-    types = load_regularizer_types(config) if config else REGULARIZERS
+    types = REGULARIZERS
+    if config:
+        types = load_regularizer_types(config)
+    elif regularizer not in REGULARIZERS and Path("config.yaml").is_file() and not is_run_or_study(Path()):
+        # A run folder never runs code by itself, so its config.yaml counts only if the user names it.
+        try:
+            types = load_regularizer_types(Path("config.yaml"))
+        except UserError as error:
+            Screen(stderr=True).line(f"The plugins of config.yaml are left out. {error}")
     if regularizer:
         Screen().table([regularizer, ""], describe_regularizer(regularizer, types))
     else:

@@ -87,7 +87,8 @@ def main() -> NoReturn:
     if was_interrupted:
         print("Interrupted. Run the same command to resume from the last checkpoint.", file=sys.stderr)
         status = 130
-    if "torch" not in sys.modules or "ray" in sys.modules:
+    # Ray cleans up at a normal exit. After an interrupt inside `exec`, a normal exit would change the status.
+    if "ray" in sys.modules or not (was_interrupted or "torch" in sys.modules):
         sys.exit(status)
     for stream in (sys.stdout, sys.stderr):
         with suppress(OSError):

@@ -26,6 +26,8 @@ class OutputKind:
         """Refuse a path that must not be written, and make its folder. `inputs` are files and folders of data."""
         if path.suffix.lower() not in self.suffixes or path.is_dir():
             raise UserError(f"--output: {path} must be a file that ends in {' or '.join(self.suffixes)}.")
+        if _belongs_to_run(path.resolve()):
+            raise UserError(f"--output: {path} belongs to a run or a study. Name another file.")
         if path.exists() and not path.is_file():
             raise UserError(f"--output: {path} is not a regular file. Name another file.")
         if path.exists():
@@ -34,10 +36,6 @@ class OutputKind:
 
     def _check_replaceable(self, path: Path, force: bool, inputs: list[Path]) -> None:
         real = path.resolve()
-        if real.name.lower() in {*RUN_FILES, NEWER_METRICS, "config.yaml", "best.yaml"} and is_run_or_study(
-            real.parent
-        ):
-            raise UserError(f"--output: {path} belongs to a run or a study. Name another file.")
         is_ours = self._has_signature(path)
         for place in inputs:
             if real.samefile(place) or (not is_ours and any(parent.samefile(place) for parent in real.parents)):
@@ -53,6 +51,12 @@ class OutputKind:
             start = file.read(SIGNATURE_BYTES)
             file.seek(max(len(start), path.stat().st_size - SIGNATURE_BYTES))
             return re.search(self.signature, start + file.read()) is not None
+
+
+def _belongs_to_run(path: Path) -> bool:
+    name = path.name.lower()
+    is_run_file = name in (*RUN_FILES, NEWER_METRICS) or re.fullmatch(r"(config|best(-\d+)?)\.yaml", name)
+    return bool(is_run_file) and is_run_or_study(path.parent)
 
 
 def data_paths(configs: Iterable[Mapping[str, Any]]) -> list[Path]:
