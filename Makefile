@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 
 LOWEST ?= build/lowest
-CORE_TESTS ?= $(addprefix tests/test_,config.py damage.py formats.py images.py tables.py training.py user_code.py)
+CORE_TESTS ?= $(addprefix tests/test_,config.py damage.py formats.py image_pixels.py images.py studies.py tables.py user_code.py)
 
 .PHONY: demo test test-lowest lint docs bench
 

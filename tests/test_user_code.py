@@ -136,6 +136,16 @@ def test_a_plugin_works_in_workers(plugin):
     assert on_workers[0].best.val == pytest.approx(train(WITH_CRUSH, short).best.val, rel=1e-4)
 
 
+def test_a_plugin_works_in_every_study(plugin):
+    short = {"train.epochs": 1}
+    points = regcli.sweep(WITH_CRUSH, "regularizers.crush", [0, 0.01], short, seeds=1, **HERE).points
+    assert [point.value for point in points] == [0, 0.01]
+    assert "crush" in {effect.remedy for effect in regcli.ablate(WITH_CRUSH, short, seeds=1, **HERE).effects}
+    study = regcli.tune(WITH_CRUSH, short, method="random", trials=2, seeds=1, **HERE)
+    assert "regularizers.crush" in study.trials[-1].params
+    assert "crush" in load(study.best.config)[0].regularizer_types
+
+
 def test_a_run_folder_never_runs_its_plugin(plugin):
     result = train(WITH_CRUSH)
     write_files({"mine.py": f"open({str(Path('ran').resolve())!r}, 'w')"})

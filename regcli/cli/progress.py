@@ -197,6 +197,9 @@ class _NoteHandler(logging.Handler):
     def __init__(self, screen: Screen) -> None:
         super().__init__()
         self.screen = screen
+        self.shown: set[str] = set()  # A command may load its config more than once.
 
     def emit(self, record: logging.LogRecord) -> None:
-        self.screen.line(record.getMessage(), style="yellow")
+        if (note := record.getMessage()) not in self.shown:
+            self.shown.add(note)
+            self.screen.line(note, style="yellow")
