@@ -23,6 +23,8 @@ from regcli.regularizers.base import Slots
 from regcli.seeds import RandomStreams
 
 Layers = Iterator[nn.Module]
+HE_GAIN, PYTORCH_GAIN, SMALL_GAIN = math.sqrt(2), math.sqrt(1 / 3), 0.1
+MAX_SHALLOW_DEPTH = 3  # hidden layers
 
 
 @dataclass(frozen=True)
@@ -131,16 +133,22 @@ BUILDERS = {"mlp": mlp, "cnn": cnn, "resnet": resnet, "polynomial": polynomial}
 
 @torch.no_grad()
 def initialize(network: nn.Module, generator: torch.Generator) -> None:
-    """Apply He initialization, which keeps the signal's size through ReLU layers.
+    """Draw each layer's weights with a standard deviation of gain / √inputs, and set the biases to zero.
 
-    The head and the residual branches start small.
+    Small weights generalize better, and under batch norm they also learn faster, so the usual gain is PyTorch's. But
+    without batch norm the signal then fades with depth, so convolutional and deep networks get He's gain.
     """
-    for layer in network.modules():
-        if isinstance(layer, nn.Linear | nn.Conv2d):
-            gain = 0.1 if isinstance(layer, Head) else math.sqrt(2)
-            layer.weight.normal_(0, gain / math.sqrt(layer.weight[0].numel()), generator=generator)
-            if layer.bias is not None:
-                layer.bias.zero_()
+    layers = [layer for layer in network.modules() if isinstance(layer, nn.Linear | nn.Conv2d)]
+    convolutional = isinstance(layers[0], nn.Conv2d)
+    normalized = any(isinstance(layer, nn.BatchNorm1d | nn.BatchNorm2d) for layer in network.modules())
+    signal_fades = not normalized and (convolutional or len(layers) - 1 > MAX_SHALLOW_DEPTH)
+    hidden_gain = HE_GAIN if signal_fades else PYTORCH_GAIN
+    head_gain = SMALL_GAIN if convolutional or len(layers) == 1 else PYTORCH_GAIN
+    for layer in layers:
+        gain = head_gain if isinstance(layer, Head) else hidden_gain
+        layer.weight.normal_(0, gain / math.sqrt(layer.weight[0].numel()), generator=generator)
+        if layer.bias is not None:
+            layer.bias.zero_()
     for block in network.modules():
         if isinstance(block, Residual):
-            block[-2].get_parameter("weight").mul_(0.1)  # the last convolution, or its batch norm
+            block[-2].get_parameter("weight").mul_(SMALL_GAIN)  # the last convolution, or its batch norm
