@@ -1,11 +1,9 @@
 """Networks that others wrote: timm's and the user's own, with the regularizers that can apply to them."""
 
 import contextlib
-import importlib.util
 import inspect
 import math
 import sys
-import traceback
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +11,8 @@ import torch
 from torch import nn
 
 from regcli.config.schema import NETWORKS, Model
-from regcli.errors import SettingError, suggest
+from regcli.config.user_code import explain_errors, load_module
+from regcli.errors import SettingError, UserError, suggest
 from regcli.models.builtin import Architecture
 from regcli.models.layers import Dropout
 from regcli.models.surgery import Frozen, choose_memory_format, set_dropout
@@ -77,33 +76,26 @@ def _create_timm_model(model: Model, spec: Architecture, download: bool) -> nn.M
 
 
 def _call_user_function(model: Model, spec: Architecture) -> nn.Module:
-    """The function may take any of `shape` (channels first), `inputs` (their number) and `outputs`, by name."""
+    """Call the user's function. It may take any of `shape` (channels first), `inputs` and `outputs`, by name."""
     file, name = Path(str(model.file)), str(model.name).rpartition(":")[2]
     shape = (spec.shape[2], *spec.shape[:2]) if len(spec.shape) == 3 else spec.shape
     offered = {"shape": shape, "input_shape": shape, "inputs": math.prod(shape), "in_features": math.prod(shape)}
     offered |= {"outputs": spec.outputs, "num_classes": spec.outputs, "out_features": spec.outputs}
-    module_spec = importlib.util.spec_from_loader("regcli_user_model", None, origin=str(file))
-    assert module_spec
-    module = sys.modules[module_spec.name] = importlib.util.module_from_spec(module_spec)
-    module.__file__ = str(file)
-    sys.path.insert(0, str(file.parent))
     try:
-        with contextlib.redirect_stdout(sys.stderr):
-            exec(compile(file.read_bytes(), file, "exec"), vars(module))
-            if not callable(function := getattr(module, name, None)):
-                defined = [key for key, value in vars(module).items() if callable(value)]
-                raise SettingError("model.name", f'{file} defines no "{name}". {suggest(name, defined)}')
-            wanted = inspect.signature(function).parameters
-            network = function(**{key: value for key, value in offered.items() if key in wanted})
-    except SettingError:
-        raise
-    except Exception as error:
-        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(file)]
-        place = f"{file}:{lines[-1]}" if lines else str(file)
-        hint = "" if lines else " The function may take the arguments shape, inputs and outputs."
-        raise SettingError("model.name", f"{place}: {type(error).__name__}: {error}.{hint}") from None
-    finally:
-        sys.path.remove(str(file.parent))
+        module = load_module(file)
+        if not callable(function := getattr(module, name, None)):
+            defined = [key for key, value in vars(module).items() if callable(value)]
+            raise UserError(f'{file} defines no "{name}". {suggest(name, defined)}')
+        signature = inspect.signature(function)
+        arguments = {key: value for key, value in offered.items() if key in signature.parameters}
+        try:
+            signature.bind(**arguments)
+        except TypeError as error:
+            raise UserError(f"{name} is {error}. It may take the arguments shape, inputs and outputs.") from None
+        with explain_errors(file):
+            network = function(**arguments)
+    except UserError as error:
+        raise SettingError("model.name", str(error)) from None
     if not isinstance(network, nn.Module):
         raise SettingError("model.name", f"{name} must return a torch.nn.Module, not {type(network).__name__}.")
     return network
