@@ -184,6 +184,8 @@ def test_the_target_and_the_folder_of_images_can_be_named():
     for path in ("d", "d/sheet.csv"):
         data = dataset(source="folder", path=path, images="d/elsewhere", target="kind")
         assert np.array_equal(2 - data.train.x[data.train.rows].mean((1, 2)).argmax(1), data.train.y)
+    overrides = {"data.images": "d/elsewhere", "data.target": "kind"}
+    assert inspect_folder(Path("d"), None, [], overrides)["target"] == "kind"
     table("e/sheet.csv", ["id", "kind", "weight"], [[*row, str(n * 1.5)] for n, row in enumerate(write("e/{n}.png"))])
     assert dataset(**inspect_folder(Path("e"), "weight", []), path="e").preprocessing.targets == ["weight"]
 
@@ -191,6 +193,9 @@ def test_the_target_and_the_folder_of_images_can_be_named():
 def test_several_labels_for_one_image_are_refused():
     table("d/_classes.csv", ["file", "a", "b"], [[name, "1", "1"] for name, _ in named(write("d/{n}.png"))])
     with pytest.raises(UserError, match="multi-label"):
+        dataset(source="folder", path="d")
+    table("d/_classes.csv", ["file", "class"], [[f"{n // 2}.png", "ab"[n % 2]] for n in range(60)])
+    with pytest.raises(UserError, match="object detection"):
         dataset(source="folder", path="d")
 
 

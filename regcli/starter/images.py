@@ -1,12 +1,13 @@
 """`regcli init` for images: the data settings for a folder, and the recipe."""
 
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from regcli.config.data import Data
+from regcli.config.load import load
 from regcli.data.dataset import Dataset
 from regcli.data.images import decoding, folders
 from regcli.data.images.listing import Listing
@@ -16,13 +17,16 @@ SIDED = r"left|right|east|west|clock|mirror|flip|turn|arrow|sign|stop|yield|text
 IMAGE_BUDGET = 1.8e9  # pixels shown to the narrowest network in training: about two minutes on two cores
 
 
-def inspect_folder(path: Path, target: str | None, notes: list[str]) -> dict[str, Any]:
+def inspect_folder(
+    path: Path, target: str | None, notes: list[str], overrides: Mapping[str, Any] | None = None
+) -> dict[str, Any]:
     """Return the data settings for a folder of images. Its layout is described when the data set is loaded."""
-    listings = folders.list_splits(Data(source="folder", path=str(path), target=(target,) if target else None), [])
+    given = {"source": "folder", "path": str(path), "target": target}
+    listings = folders.list_splits(load({"data": given}, overrides or {})[0].data, [])
     train = listings["train"]
     settings: dict[str, Any] = {"source": "folder"}
     if train.targets:
-        settings["target"] = train.targets[0]
+        settings["target"] = train.targets[0] if len(train.targets) == 1 else list(train.targets)
     largest = 96 if len(train.files) <= 5000 else folders.LARGEST_DEFAULT_SIZE
     settings["image_size"] = min(decoding.typical_size(train.files), largest)
     # Every image counts, so a tenth is enough for each split that the folder does not have.

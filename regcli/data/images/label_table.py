@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -20,6 +21,7 @@ from regcli.errors import SettingError, UserError, counted, listing
 __all__ = ["file_column", "read_label_table", "read_table_of_folder"]
 
 LABEL_NAMES = ("label", "labels", "class", "target", "category", "class name", "breed", "species", "diagnosis", "dx")
+MOST_CONFLICTS = 0.1  # the share of images that rows may give different labels
 NO_CLASS = ("unlabeled", "unlabelled")  # Roboflow's column for images with no class
 
 
@@ -88,10 +90,25 @@ def _read_labels(
         data = data.model_copy(update={"target": targets})
         data = data.model_copy(update={"task": data.task or task_of(table, data, notes)})
         y, labelled = read_targets(table, data, notes)
+    if y.ndim == 1:
+        _require_one_label_each(table, listed.files, y, labelled & listed.found)
     found = Listing(root, listed.files, y, targets=targets, splits=table_files.read_splits(table))
     if data.group and not table.find(data.group) and re.search(r"[\\(\[^$*+]", data.group):
         return replace(found, groups=match_groups(found.names, data.group)), labelled
     return replace(found, groups=read_groups(table, data)), labelled
+
+
+def _require_one_label_each(table: Table, images: list[Path], y: np.ndarray, labelled: np.ndarray) -> None:
+    """Refuse a table with a row for each object or tag. A few conflicting rows are only label noise."""
+    labels = defaultdict(set)
+    for row in np.flatnonzero(labelled):
+        labels[images[row]].add(y[row])
+    several = [image.name for image, some in labels.items() if len(some) > 1]
+    if len(several) > MOST_CONFLICTS * len(labels):
+        raise UserError(
+            f"{table.path} gives several labels to {counted(len(several), 'image')}, such as {several[0]}. "
+            "Multi-label classification and object detection are not supported; give each image one label."
+        )
 
 
 def _choose_target(table: Table, candidates: list[str], notes: list[str]) -> str:

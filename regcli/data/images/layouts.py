@@ -51,15 +51,16 @@ def find_training_table(root: Path) -> Path:
     return tables[0]
 
 
-def list_images(place: Path, data: Data, source: Source, classes: Collection[str] = ()) -> Listing:
-    """Return the labelled files of a folder or table. `classes` are those of the training data, where they are known.
+def list_images(place: Path, data: Data, source: Source) -> Listing:
+    """Return the labelled files of new data, a folder or a table. `source.classes` may hold the model's classes.
 
     Of a folder with its own splits, that is the test data if it has labels, and otherwise the next split that has.
     """
-    if not classes and place.is_dir() and len(splits := find_splits(place, [])) > 1:
+    classes = source.classes or ()
+    if place.is_dir() and len(splits := find_splits(place, [])) > 1:
         for split in ("test", "val"):
             try:
-                found = list_split(splits[split], data, source.notes) if split in splits else None
+                found = list_split(splits[split], data, source.notes, classes) if split in splits else None
             except NoLabels:
                 continue
             if found and len(np.unique(found.y)) > 1:
@@ -70,7 +71,7 @@ def list_images(place: Path, data: Data, source: Source, classes: Collection[str
 
 
 def list_split(place: Path, data: Data, notes: list[str], classes: Collection[str] = ()) -> Listing:
-    """Return the files of one split, labelled by a table, by their folders or by their names."""
+    """Return the files of one split, labelled by a table, their folders or their names. `classes` are training's."""
     if not place.exists():
         raise UserError(f"{place} does not exist. Paths in a config are relative to that file.")
     if place.is_file():

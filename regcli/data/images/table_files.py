@@ -81,7 +81,7 @@ def find_files(table: Table, data: Data) -> TableFiles:
         if column and (found := _find_as_written(table, column, folder, 0.5)):
             return found
         for index in [FileIndex(files.walk(folder))] if folder is images else _indexes_beside(table.path):
-            if found := find_in_index(table, index, column):
+            if found := find_in_index(table, index):
                 return found
     where = f"in {images}" if images else "beside it"
     if not column:
@@ -101,8 +101,8 @@ def _find_as_written(table: Table, column: str, folder: Path, share: float) -> T
     return TableFiles(column, paths, np.ones(len(paths), bool))
 
 
-def find_in_index(table: Table, index: FileIndex, column: str | None = None) -> TableFiles | None:
-    if not (column := column or _column_in_index(table, index)):
+def find_in_index(table: Table, index: FileIndex) -> TableFiles | None:
+    if not (column := _column_with_extensions(table) or _column_in_index(table, index)):
         return None
     cells, splits = _cells(table, column), read_splits(table)
     wanted = [table_split(table.path) or "train"] * len(cells) if splits is None else splits.tolist()
