@@ -1,120 +1,146 @@
-"""Plant a condition, check the verdict, then follow the first advice.
+"""Plant a condition in real data, check the diagnosis of the run and of its log, and follow the first advice.
 
-python benchmarks/diagnosis.py [SEED]. The thresholds were set on seed 0; report another.
+python benchmarks/diagnosis.py [development | held-out] [SEED]
+
+The thresholds were set on the development data sets. Report the held-out ones.
 """
 
 import sys
 import tempfile
+from collections import Counter
 from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
-from common import FASHION, print_table, real_data, table
+from common import FASHION, TABLES, print_table, real_data, table
 
 import regcli
 from regcli.analysis.metrics import direction
+from regcli.store.folder import RunFolder
 from regcli.store.records import Result
+from regcli.studies.log_diagnosis import diagnose_log
 
-RIGHT = {
-    "too wide": ["overfitting"],
-    "noisy labels": ["overfitting"],
-    "too little data": ["overfitting"],
-    "too small": ["underfitting"],
-    "too much dropout": ["underfitting"],
-    "too few epochs": ["still_improving"],
-    "wild rate": ["diverged", "underfitting"],
-    "good fit": ["good_fit"],
+DATA_SETS = {
+    "development": ("digits", "titanic", "housing", "spambase", "segment", "concrete"),
+    "held-out": ("fashion", "cells", "soybean", "letter", "abalone", "pol", "diamonds", "cancer"),
+}
+REGRESSIONS = ("concrete", "abalone", "pol", "diamonds")
+
+
+@dataclass(frozen=True)
+class Condition:
+    overrides: dict[str, Any]
+    verdicts: tuple[str, ...]
+    causes: tuple[str, ...]  # any of which is right as the first one
+
+
+OVERFITS, UNDERFITS = ("overfitting",), ("underfitting",)
+CONDITIONS = {
+    "too little data": Condition(
+        {"data.limit": 60, "model.width": 256, "train.epochs": 100}, OVERFITS, ("too little data", "too much capacity")
+    ),
+    "noisy labels": Condition(
+        {"data.label_noise": 0.3, "data.limit": 600, "train.epochs": 60}, OVERFITS, ("noisy labels",)
+    ),
+    "too small": Condition(
+        {"model.width": 1, "model.depth": 1, "train.epochs": 40}, UNDERFITS, ("too little capacity",)
+    ),
+    "too much dropout": Condition(
+        {"model.width": 16, "regularizers.dropout": 0.9}, UNDERFITS, ("too much regularization",)
+    ),
+    "too few epochs": Condition(
+        {"train.epochs": 3, "train.learning_rate": 2e-4}, ("still_improving",), ("too few epochs",)
+    ),
+    "wild rate": Condition(
+        {"train.learning_rate": 3, "train.epochs": 10}, ("diverged", "underfitting"), ("learning rate too high",)
+    ),
+    "healthy": Condition(
+        {"model.width": 64, "regularizers.dropout": 0.2, "regularizers.l2": 2e-3, "train.epochs": 40}, ("good_fit",), ()
+    ),
 }
 
 
-def cases() -> Iterator[tuple[str, str, dict[str, Any], dict[str, Any]]]:
-    digits = {"data": {"source": "digits", "val": 0.3}, "model": {"name": "mlp"}}
-    yield "digits", "noisy labels", digits, {"data.label_noise": 0.3, "train.epochs": 60}
-    yield "digits", "too little data", digits, {"data.limit": 40, "train.epochs": 100}
-    yield "digits", "too small", digits, {"model.width": 2, "model.depth": 1, "train.epochs": 100}
-    yield "digits", "too much dropout", digits, {"model.width": 32, "regularizers.dropout": 0.9, "train.epochs": 60}
-    yield "digits", "too few epochs", digits, {"train.epochs": 2}
-    yield "digits", "wild rate", digits, {"train.optimizer": "sgd", "train.learning_rate": 100}
-    yield (
-        "digits",
-        "good fit",
-        digits,
-        {"model.name": "cnn", "regularizers.dropout": 0.3, "regularizers.label_smoothing": 0.1},
-    )
-    fashion = {
-        "data": {"source": "fashion_mnist", "path": FASHION, "val": 0.03, "test": 0, "limit": 3000},
-        "model": {"name": "mlp"},
+def describe_data(name: str) -> dict[str, Any]:
+    if name == "digits":
+        return {"source": "digits"}
+    if name == "fashion":
+        return {"source": "fashion_mnist", "path": FASHION, "val": 0.02, "test": 0.02}
+    if name in TABLES:
+        return table(name)
+    task = "regression" if name in REGRESSIONS else "classification"
+    return {
+        "source": "table",
+        "path": str(real_data() / "table_suite" / f"{name}.csv"),
+        "target": "target",
+        "task": task,
     }
-    yield "fashion", "too wide", fashion, {"model.width": 512, "data.limit": 1500}
-    yield "fashion", "too little data", fashion, {"model.name": "cnn", "model.width": 8, "data.limit": 200}
-    yield "fashion", "too small", fashion, {"model.width": 2}
-    yield (
-        "fashion",
-        "too few epochs",
-        fashion,
-        {"model.name": "cnn", "model.width": 8, "train.epochs": 3, "train.learning_rate": 1e-3},
-    )
-    yield "fashion", "wild rate", fashion, {"train.learning_rate": 1, "train.epochs": 10}
-    pets = {"data": {"source": "folder", "path": str(real_data() / "cats_and_dogs"), "image_size": 32, "test": 0}}
-    yield "pets", "too wide", pets, {"model.width": 16, "regularizers.batch_norm": True, "train.epochs": 15}
-    housing = {"data": table("housing")}
-    yield "housing", "too wide", housing, {"model.width": 512, "data.limit": 1000, "train.epochs": 100}
-    yield "housing", "too little data", housing, {"data.limit": 100, "train.epochs": 200}
-    yield "housing", "too small", housing, {"model.width": 1, "model.depth": 1, "train.epochs": 15}
-    yield "housing", "too much dropout", housing, {"model.width": 32, "regularizers.dropout": 0.9, "train.epochs": 15}
-    yield "housing", "too few epochs", housing, {"train.epochs": 3, "train.learning_rate": 2e-4}
-    yield "housing", "wild rate", housing, {"train.optimizer": "sgd", "train.learning_rate": 10}
-    yield "housing", "good fit", housing, {"model.width": 64, "regularizers.l2": 1e-4, "train.epochs": 60}
-    yield "titanic", "too wide", {"data": table("titanic")}, {"data.val": 0.3, "model.width": 512, "train.epochs": 100}
-    yield (
-        "titanic",
-        "good fit",
-        {"data": table("titanic")},
-        {"data.val": 0.3, "model.width": 16, "regularizers.l2": 0.01, "train.epochs": 60},
-    )
-    yield "wine", "too wide", {"data": table("wine")}, {"data.val": 0.3, "model.width": 256, "train.epochs": 100}
-    yield (
-        "cancer",
-        "noisy labels",
-        {"data": table("cancer")},
-        {"data.val": 0.3, "data.label_noise": 0.25, "train.epochs": 100},
-    )
-    yield "penguins", "too few epochs", {"data": table("penguins")}, {"train.epochs": 3, "train.learning_rate": 5e-4}
-    yield "penguins", "good fit", {"data": table("penguins")}, {"regularizers.l2": 1e-3, "train.epochs": 60}
 
 
-def merit(result: Result) -> tuple[float, float]:
-    """Of the weights that a user would get."""
+def list_cases(part: str, seed: int) -> Iterator[tuple[str, str, dict[str, Any], dict[str, Any]]]:
+    for name in DATA_SETS[part]:
+        data = {"val": 0.25, "test": 0.25, "limit": 3000, "split_seed": seed} | describe_data(name)
+        for condition, planted in CONDITIONS.items():
+            if condition != "noisy labels" or not (name in REGRESSIONS or name == "housing"):
+                yield name, condition, {"seed": seed, "data": data, "model": {"name": "mlp"}}, planted.overrides
+
+
+def score_on_test_data(result: Result) -> float:
+    """Return the saved model's test score, of which more is better."""
     if result.status != "done" or result.best is None:
-        return -float("inf"), 0
-    return direction(result.metric) * result.best.val[result.metric], -result.best.val["loss"]
+        return -float("inf")
+    return direction(result.metric) * result.best.test[result.metric]
 
 
-def main(seed: int, runs: str) -> None:
-    right, improved = [], []
+def convert_to_log(result: Result) -> dict[str, list[float]]:
+    """Return the run's losses as Keras would log them, with the running training loss."""
+    history = RunFolder(Path(result.path)).read_history()
+    return {"loss": [row["running_loss"] for row in history], "val_loss": [row["val_loss"] for row in history]}
 
-    def rows() -> Iterator[list[object]]:
-        for name, condition, config, overrides in cases():
-            overrides |= {"seed": seed, "data.split_seed": seed}
-            (result,) = regcli.train(config, overrides, runs=runs)
-            assert result.diagnosis
-            right.append(result.diagnosis.verdict in RIGHT[condition])
-            followed = ""
-            if condition != "good fit":
-                advice = result.diagnosis.advice[:1]
-                after = regcli.train(config, overrides | advice[0].overrides, runs=runs)[0] if advice else result
-                improved.append(merit(after) > merit(result))
-                followed = (
-                    f"{advice[0].overrides if advice else 'none'}: "
-                    f"{abs(merit(result)[0]):.4g} to {abs(merit(after)[0]):.4g}" + " (no gain)" * (not improved[-1])
-                )
-            yield [name, condition, result.diagnosis.verdict + " (wrong)" * (not right[-1]), followed]
 
-    print_table(["data", "planted", "verdict", "first advice"], rows())
-    print(
-        f"\nRight verdicts: {sum(right)} of {len(right)}. The first advice helped: {sum(improved)} of {len(improved)}."
-    )
+def check_case(condition: str, result: Result, advised: Result | None, tally: Counter[tuple[str, bool]]) -> list[str]:
+    planted, diagnosis = CONDITIONS[condition], result.diagnosis
+    assert diagnosis
+
+    def mark(question: str, answer: str, is_right: bool) -> str:
+        tally[question, is_right] += 1
+        return answer if is_right else f"{answer} (wrong)"
+
+    # The best epoch may come before the planted overfitting sets in. The diagnosis must then say so in its remark.
+    only_later = planted.verdicts == OVERFITS and diagnosis.verdict == "good_fit" and bool(diagnosis.remarks)
+    verdict = diagnosis.verdict + ", later epochs overfit" * only_later
+    log_verdict = diagnose_log(convert_to_log(result)).verdict
+    cause = next((cause.cause for cause in diagnosis.causes), "")
+    cells = [
+        mark("The run's verdict is right", verdict, only_later or diagnosis.verdict in planted.verdicts),
+        mark("The log's verdict is right", log_verdict, log_verdict in planted.verdicts),
+        cause and mark("A first cause that is named is right", cause, cause in planted.causes),
+    ]
+    if advised is None:
+        return [*cells, ""]
+    before, after = score_on_test_data(result), score_on_test_data(advised)
+    change = f"{diagnosis.advice[0].text}: {abs(before):.4g} to {abs(after):.4g}"
+    return [*cells, mark("The first advice raises the test score", change, after > before)]
+
+
+def main(part: str, seed: int, runs: str) -> None:
+    tally: Counter[tuple[str, bool]] = Counter()
+
+    def train(config: dict[str, Any], overrides: dict[str, Any]) -> Result:
+        return regcli.train(config, overrides, runs=runs, workers=1)[0]
+
+    def list_rows() -> Iterator[list[str]]:
+        for name, condition, config, overrides in list_cases(part, seed):
+            result = train(config, overrides)
+            advice = result.diagnosis.advice if result.diagnosis else []
+            advised = train(config, overrides | advice[0].overrides) if advice else None
+            yield [name, condition, *check_case(condition, result, advised, tally)]
+
+    print_table(["data", "planted", "run", "log", "first cause", "first advice"], list_rows())
+    for question in dict.fromkeys(question for question, _ in tally):
+        print(f"{question} in {tally[question, True]} of {tally[question, True] + tally[question, False]}.")
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
-        main(int(sys.argv[1]) if len(sys.argv) > 1 else 1, folder)
+        main(sys.argv[1] if len(sys.argv) > 1 else "held-out", int(sys.argv[2]) if len(sys.argv) > 2 else 0, folder)

@@ -13,6 +13,7 @@ from regcli.store.records import Epoch, Verdict
 
 HUGE_LOSS = 20  # times the loss of a network that knows nothing
 WIDE_GAP, WIDE_LOSS_GAP = 0.08, 0.2  # between the training and validation curves
+CLEAR_GAP = 1.5  # times those, for a gap that nothing else confirms
 CLEAR_RISE = 0.06  # of a loss from its lowest point
 SLIGHT_FALL, STEEP_FALL = 0.01, 0.08  # of a loss over the last quarter of training, as a share of the loss
 UNBENT = 0.12  # the last quarter's share of the whole fall; a straight line has 0.25
@@ -91,9 +92,13 @@ class Gap:
     is_loss: bool = False
 
     @property
-    def is_wide(self) -> bool:
-        share = WIDE_LOSS_GAP if self.is_loss else WIDE_GAP
-        return self.val - self.train > max(share * self.scale, 1.5 * self.noise)
+    def width(self) -> float:
+        """The gap as a multiple of the smallest one that matters."""
+        return (self.val - self.train) / ((WIDE_LOSS_GAP if self.is_loss else WIDE_GAP) * self.scale)
+
+    @property
+    def is_beyond_noise(self) -> bool:
+        return self.val - self.train > 1.5 * self.noise
 
 
 @dataclass(frozen=True)
@@ -102,7 +107,7 @@ class Curves:
 
     train: Trend | None
     val: Trend | None
-    judged: int  # the index of the epoch whose model the user is left with
+    saved: int | None  # the index of the best epoch if its model was kept; None if the user is left with the last
     gap: Gap | None  # None if the training and validation scores cannot be compared
     learning_rates: np.ndarray | None = None
 
@@ -120,6 +125,12 @@ class Curves:
             return False
         return not self.train or bool(self.train.smoothed[-1] < self.train.smoothed[self.val.lowest])
 
+    @property
+    def has_wide_gap(self) -> bool:
+        """Whether the gap is wide and beyond noise. A moderate one counts only if the curves also turn upward."""
+        gap = self.gap
+        return bool(gap and gap.is_beyond_noise and gap.width > (1 if self.turns_upward else CLEAR_GAP))
+
     @cached_property
     def late_fall(self) -> tuple[float, float]:
         """The main curve's fall over the last quarter, as a share of its level and as a share of its whole fall.
@@ -127,17 +138,21 @@ class Curves:
         The quarter is one of the distance that the learning rate allowed, because a falling rate flattens any curve.
         """
         curve, scale = self.main.smoothed, self.main.scale
-        if len(curve) < 3:
-            before = curve[0] if len(curve) == 2 else scale
-        else:
-            rates = np.ones(len(curve)) if self.learning_rates is None else self.learning_rates
-            distance = np.cumsum((rates + np.r_[rates[0], rates[:-1]]) / 2)
-            before = np.interp(0.75 * distance[-1], distance, np.minimum.accumulate(curve))
+        level = float(abs(curve[-1]) + 0.1 * scale)
+        rates = self.learning_rates
+        if rates is None:
+            if len(curve) >= 20 and curve[-len(curve) // 8] - curve[-1] < 0.5 * SLIGHT_FALL * level:
+                return 0.0, 0.0  # a flat end is all that shows of a finished schedule
+            rates = np.ones(len(curve))
+        distance = np.cumsum((rates + np.r_[rates[0], rates[:-1]]) / 2)
+        is_short_and_falling = len(curve) < 5 and (np.diff(curve) < 0).all()
+        start = (0.5 if is_short_and_falling else 0.75) * distance[-1]
+        before = np.interp(start, distance, np.minimum.accumulate(curve)) if len(curve) > 1 else scale
         fall = float(before - curve[-1])
-        if fall <= 0:
+        largest_uptick = np.diff(curve).max(initial=0) if len(curve) < 6 else 0  # too few points to estimate jitter
+        if fall <= largest_uptick:
             return 0.0, 0.0
-        whole_fall = max(float(self.main.values[0] - curve[-1]), fall)
-        return fall / float(abs(before) + 0.1 * scale), fall / whole_fall
+        return fall / (level + fall), fall / max(float(self.main.values[0] - curve[-1]), fall)
 
 
 def judge_curves(curves: Curves, fits_poorly: bool, was_brief: bool | None = None) -> Verdict:
@@ -146,17 +161,17 @@ def judge_curves(curves: Curves, fits_poorly: bool, was_brief: bool | None = Non
     `fits_poorly` says that the training error is high. `was_brief` says that the optimizer had too few or too small
     steps to converge; if that is not known, a curve that has hardly begun to level off counts as brief.
     """
-    gap, epochs = curves.gap, len(curves.main.values)
-    judges_the_end = curves.judged == epochs - 1
-    if (gap and gap.is_wide) or (judges_the_end and curves.turns_upward):
+    if curves.has_wide_gap or (curves.saved is None and curves.turns_upward):
         return "overfitting"
 
     fall, share_of_whole_fall = curves.late_fall
-    if was_brief is None:
-        was_brief = share_of_whole_fall > UNBENT
-    can_gain = curves.judged >= epochs // 2 and not (gap and gap.val < NEAR_PERFECT * gap.scale)
-    # A network that is too small or too regularized also creeps downhill for ever. So a falling loss decides only if
-    # the run was brief, or if the fit is already sound.
-    if can_gain and (fall > SLIGHT_FALL if was_brief else fall > STEEP_FALL and not fits_poorly):
+    is_unbent = share_of_whole_fall > UNBENT
+    if is_unbent if was_brief is None else was_brief:
+        is_improving = fall > (SLIGHT_FALL / 2 if is_unbent else SLIGHT_FALL)
+    else:
+        # A network that is too small or too regularized also creeps downhill for ever, so the fit must be sound.
+        best_is_late = curves.saved is None or curves.saved >= len(curves.main.values) // 2
+        is_improving = fall > STEEP_FALL and best_is_late and not fits_poorly
+    if is_improving and not (curves.gap and 0 <= curves.gap.val < NEAR_PERFECT * curves.gap.scale):
         return "still_improving"
     return "underfitting" if fits_poorly else "good_fit"

@@ -10,12 +10,12 @@ from functools import cached_property
 
 import numpy as np
 
-from regcli.analysis.curves import Curves, Gap, Trend, estimate_jitter, has_diverged, smooth
+from regcli.analysis.curves import HUGE_LOSS, Curves, Gap, Trend, estimate_jitter, has_diverged, smooth
 from regcli.data.logs.reading import Quantity, TrainingLog
 
 KEEP_BEST_SCORE = ("timm", "Ultralytics")  # these tools keep the checkpoint with the best score, not the lowest loss
 OTHER_SCALE = 3  # a validation loss that is always this many times the training loss is another kind of loss
-BARELY_FALLS = 0.1  # of the training loss over the whole run
+BARELY_FALLS = 0.2  # of the training loss over the whole run
 LOW_ACCURACY = 0.7
 
 
@@ -55,9 +55,7 @@ class LogCurves:
         train, val = self._build_trend("train"), self._build_trend("val")
         if train and val and self.losses_are_comparable:
             val = Trend(val.values, train.scale)  # the first validation loss already profits from an epoch's training
-        main = val or train
-        assert main
-        return Curves(train, val, judged=len(main.values) - 1, gap=self._measure_gap())
+        return Curves(train, val, saved=None, gap=self._measure_gap())
 
     @cached_property
     def losses_are_comparable(self) -> bool:
@@ -91,7 +89,7 @@ class LogCurves:
         if score and _perfect_score(score):
             errors = _to_errors(score, score.train if score.val is None else score.val)
             return bool(1 - smooth(errors)[-1] < LOW_ACCURACY)
-        return True
+        return bool(train.values.min() >= 0)  # a loss that can be negative has no zero to measure its fall against
 
     @property
     def has_low_accuracy(self) -> bool:
@@ -106,6 +104,21 @@ class LogCurves:
         """Whether the training loss itself went back up, and the validation loss did not go on falling."""
         train, val = self.curves.train, self.curves.val
         return bool(train and len(train.values) > 4 and train.has_risen and (val is None or val.has_risen))
+
+    @property
+    def collapsed(self) -> bool:
+        """Whether the loss began far too high and then stalled at once, with a validation loss that does not follow it.
+
+        That is how a network looks whose first steps overshot and killed its units.
+        """
+        loss = self.log.loss
+        if loss is None or loss.train is None or loss.val is None or len(loss.train) < 6 or loss.train.min() <= 0:
+            return False
+        train, val = _to_errors(loss, loss.train), _to_errors(loss, loss.val)
+        later = len(train) // 3
+        stalled = train[-1] > (1 - BARELY_FALLS) * np.median(train[later : 2 * later])
+        strays = val[later:].max() > 1.1 * min(val[later:].min(), train[-1])
+        return bool(train[0] > HUGE_LOSS * train[2] and stalled and strays)
 
     def _build_trend(self, split: str) -> Trend | None:
         if (quantity := self.follow(split)) is None:

@@ -2,22 +2,17 @@
 
 import numpy as np
 
-from regcli.analysis.baselines import Baselines, fit_baselines
 from regcli.analysis.curves import has_diverged, losses_are_finite
 from regcli.analysis.diagnosis import diagnose
-from regcli.analysis.fitted_run import Curves
 from regcli.analysis.metrics import direction
 from regcli.config.schema import CLASS_METRICS, REGRESSION_METRICS
-from regcli.data.dataset import Split
 from regcli.engine.evaluate import predict
+from regcli.engine.evidence import gather_evidence
 from regcli.engine.illustrations import fitted_curve, illustrations
 from regcli.engine.run import Run
 from regcli.engine.tensor_files import write_tensors
 from regcli.models.build import count_parameters
 from regcli.store.records import Snapshot, Transfer
-
-BASELINE_VAL_EXAMPLES = 1000
-BASELINE_COLUMNS, BASELINE_IMAGE_SIDE = 1000, 12
 
 
 def finish(run: Run) -> None:
@@ -45,26 +40,13 @@ def finish(run: Run) -> None:
     run.folder.write_history(progress.history)
 
     diverged = has_diverged(progress.history[-1], len(run.preprocessing.classes))
-    curves = Curves(
-        config=run.config,
-        problem=dataset.problem(run.config),
-        history=progress.history,
-        metric=run.metric,
-        best_epoch=progress.best_epoch,
-        diverged=diverged,
-        parameters=sum(parameter.numel() for parameter in run.state.parameters),
-        train_examples=len(dataset.train),
-        val_examples=len(dataset.val),
-        gap_noise=_gap_noise(run) if last and last.val else 0.0,
-        baselines=_baselines(run),
-    )
     details = {
         "parameters": run.features.backbone.parameters if run.features else count_parameters(run.state.model),
         "epochs": epochs,
         "best": best,
         "last": last,
         "transfer": _transfer(run, best) if best and dataset.world else None,
-        "diagnosis": diagnose(curves),
+        "diagnosis": diagnose(gather_evidence(run, diverged)),
         "environment": run.environment,
         "timings": {"seconds": progress.seconds, "examples_per_second": epochs * len(dataset.train) / progress.seconds},
     }
@@ -108,24 +90,3 @@ def _transfer(run: Run, best: Snapshot) -> Transfer | None:
     synthetic, held_out = best.train[run.metric], scores[run.metric]
     gap = direction(run.metric) * (synthetic - held_out)
     return Transfer(synthetic=synthetic, held_out=held_out, gap=gap, split=split, real=bool(run.dataset.real))
-
-
-def _gap_noise(run: Run) -> float:
-    """Return the standard error of the last epoch's gap in loss, which comes from the choice of examples."""
-    arrays = run.progress.selection.arrays
-    pairs = ((arrays["last"], run.dataset.val), (arrays["last_train"], run.loaders.train_sample.split))
-    variance = sum(run.scorer.terms("loss", outputs, split.y).var() / len(split) for outputs, split in pairs)
-    return float(np.sqrt(variance))
-
-
-def _baselines(run: Run) -> Baselines:
-    train = run.loaders.train_sample.split
-    val = (run.dataset.val if len(run.dataset.val) else train).sample(BASELINE_VAL_EXAMPLES)
-
-    def features(split: Split) -> np.ndarray:
-        if not run.preprocessing.images:
-            return split.x[split.rows, :BASELINE_COLUMNS]
-        stride = max(1, max(split.x.shape[1:3]) // BASELINE_IMAGE_SIDE)
-        return split.x[:, ::stride, ::stride][split.rows]
-
-    return fit_baselines(features(train), train.y, features(val), val.y, run.scorer)

@@ -31,15 +31,21 @@ class Cause(Record):
 
 
 class Advice(Record):
+    """A change that usually helps in such a case. `regcli diagnose` gives changes that it has tested instead."""
+
     text: str
     overrides: dict[str, Any]
     command: str = ""
+    tested: bool = False
 
 
 class Diagnosis(Record):
+    """The verdict on a run's saved model."""
+
     verdict: Verdict
     summary: str
     causes: list[Cause] = []
+    remarks: list[str] = []  # on later epochs and on earlier runs
     advice: list[Advice] = []
 
 

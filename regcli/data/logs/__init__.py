@@ -23,7 +23,7 @@ def is_log(source: object) -> bool:
     if isinstance(source, str | os.PathLike):
         path = Path(source)
         if os.path.isdir(path):  # noqa: PTH112 (Path.is_dir raises for a name that is too long)
-            return find_log_in(path) is not None
+            return find_log_in(path) is not None and not _holds_runs(path)
         if path.suffix.lower() == ".json":
             return _holds_json_log(path)
         is_override = re.match(r"[\w.]+=", str(source)) and not os.path.exists(path)  # noqa: PTH110
@@ -64,6 +64,11 @@ def list_event_files(folder: Path) -> list[Path]:
     except OSError:
         return []
     return sorted(file for place in (folder, *subfolders) for file in place.glob("*tfevents*") if file.is_file())
+
+
+def _holds_runs(folder: Path) -> bool:
+    """A folder of regcli's runs may also hold a table named like a log, such as the output of `compare`."""
+    return any(any(folder.glob(f"{levels}/preprocessing.json")) for levels in ("*", "*/*"))
 
 
 def _holds_json_log(path: Path) -> bool:

@@ -68,7 +68,7 @@ def _sort_rows(rows: Columns) -> Columns:
     """Drop empty rows, give every row its counters, and undo a sorting by another column."""
     values = [column for name, column in rows.items() if name not in (EPOCH, STEP)]
     counters = {name: _fill_forward(rows[name]) for name in (EPOCH, STEP) if name in rows}
-    rows = _select(rows | counters, ~np.isnan(values).all(0))
+    rows = _select(rows | counters, np.flatnonzero(~np.isnan(values).all(0)))
     counter = rows.get(STEP, rows.get(EPOCH))
     if counter is not None and (np.diff(counter) < 0).any() and len(np.unique(counter)) == len(counter):
         return _select(rows, np.lexsort((counter, rows.get(EPOCH, counter))))

@@ -90,7 +90,7 @@ def _read_columns(source: object, notes: list[str]) -> tuple[str, Columns]:
         if (found := find_log_in(path)) is None:
             raise UserError(f"There is no training log in {path}. Name the log's file.")
         if found != path:
-            notes.append(f"Read {found}.")
+            notes.append(f"Read {found.relative_to(path)} in this folder.")
         path = found
     if path.is_dir():
         return str(source), read_events(list_event_files(path), path)
