@@ -93,7 +93,7 @@ def _read_array(path: Path, name: str) -> np.ndarray:
                     f'{path} has no array "{name}", only {listing(arrays.files)}. '
                     "Save it with numpy.savez(file, x=…, y=…)."
                 )
-            require_memory(path, _declared_size(arrays.zip, stored[name]))
+            require_memory(path, _declared_size(arrays.zip, stored[name]), copies=2)
             return arrays[stored[name]]
     except MemoryError:
         raise UserError(f'{path}: the array "{name}" does not fit in the memory that is free.') from None

@@ -1,18 +1,27 @@
 """The limit on how much data is read into memory."""
 
+import sys
 from pathlib import Path
 
 from regcli import resources
 from regcli.errors import UserError
 
-COPIES = 4  # reading, parsing and scaling hold about this many copies of the data
 
-
-def require_memory(path: Path, size: float) -> None:
+def require_memory(path: Path, size: float, copies: int = 4) -> None:
     """Refuse a file whose content takes `size` bytes or more, if its working copies would not fit in memory."""
-    limit = resources.memory() / COPIES
+    limit = _usable_memory() / copies
     if size > limit:
         raise UserError(
-            f"{path} expands to at least {size / 1e9:,.1f} GB. The limit is a quarter of the memory, "
+            f"{path} expands to at least {size / 1e9:,.1f} GB. The limit is 1/{copies} of the memory, "
             f"which is {limit / 1e9:,.1f} GB here. Use fewer rows or columns, or a machine with more memory."
         )
+
+
+def _usable_memory() -> int:
+    """Return the memory of the machine or container, or the limit of `ulimit -v` if that is lower."""
+    if sys.platform == "win32":
+        return resources.memory()
+    import resource
+
+    cap = resource.getrlimit(resource.RLIMIT_AS)[0]
+    return resources.memory() if cap == resource.RLIM_INFINITY else min(cap, resources.memory())

@@ -6,14 +6,15 @@ from regcli.data.checks.features import Input, list_inputs, shorten
 from regcli.data.dataset import Dataset
 from regcli.data.scaling import unscale_feature
 from regcli.data.targets import restore_targets
+from regcli.errors import listing
 from regcli.seeds import stream
 from regcli.store.records import Finding
 
 MOST_ROWS, FEWEST_ROWS, FEWEST_IN_CLASS = 3000, 25, 8
 # A column's strength is the share of the target's variation that it explains alone.
 CERTAIN = {"classes": 0.97, "numbers": 0.98}
-STANDS_OUT = 0.85  # enough if the next best column leaves three times as much of the classes unexplained
-SAME_FORM = 0.9  # enough for a column with the target's own levels or units, or for a pattern of blanks
+STANDS_OUT = 0.9  # enough if the next best column leaves three times as much of the classes unexplained
+SAME_FORM = 0.87  # enough for a column with the target's own levels or units, or for a pattern of blanks
 
 
 def find_leaks(dataset: Dataset) -> list[Finding]:
@@ -33,21 +34,23 @@ def find_leaks(dataset: Dataset) -> list[Finding]:
     else:
         leaks = _find_number_leaks(inputs, values, y, dataset)
 
-    findings = []
-    for number, one in enumerate(inputs):
-        if number in leaks:
-            subject = f'"{one.name}" alone predicts'
-        elif (blank := _read_blanks(x, one)) is not None and _blanks_show_target(blank, y):
-            subject = f'Whether "{one.name}" is blank follows'
-        else:
-            continue
-        fix = "leave it out with data.exclude" if one.column else "remove it"
-        text = (
-            f"{subject} the target almost exactly, so it is a likely leak. "
-            f"If it is not known when you make a prediction, {fix}."
-        )
-        findings.append(Finding(kind="leak", column=one.name, text=text))
+    leaking = [one for number, one in enumerate(inputs) if number in leaks]
+    findings = [_describe(one, f'"{one.name}" alone predicts') for one in leaking]
+    blanks = {one.name: _read_blanks(x, one) for number, one in enumerate(inputs) if number not in leaks}
+    telling = [one for one in inputs if _blanks_show_target(blanks.get(one.name), y)]
+    if telling:  # columns are often blank together, so they share one finding
+        names = listing((f'"{one.name}"' for one in telling), 12)
+        findings.append(_describe(telling[0], f"The pattern of blanks in {names} follows"))
     return shorten(findings)
+
+
+def _describe(one: Input, subject: str) -> Finding:
+    fix = "leave it out with data.exclude" if one.column else "remove it"
+    text = (
+        f"{subject} the target almost exactly, so it is a likely leak. "
+        f"If it is not known when you make a prediction, {fix}."
+    )
+    return Finding(kind="leak", column=one.name, text=text)
 
 
 def _sample_classes(order: np.ndarray, y: np.ndarray) -> np.ndarray:
@@ -73,7 +76,7 @@ def _read_blanks(x: np.ndarray, one: Input) -> np.ndarray | None:
 
 
 def _find_class_leaks(values: list[np.ndarray], y: np.ndarray) -> set[int]:
-    """A column's strength is how often neighbours in its sorted order share a class, beyond chance."""
+    """Return the leaking columns. Strength is how often neighbours in sorted order share a class, beyond chance."""
     counts = np.bincount(y)
     classes = len(counts)
     strengths, leaks = np.zeros(len(values)), set()
@@ -85,7 +88,7 @@ def _find_class_leaks(values: list[np.ndarray], y: np.ndarray) -> set[int]:
         level = np.concatenate([[0], np.cumsum(np.diff(column[order]) > 0)])
         if classes - 1 <= level[-1] <= classes:  # one level for each class, and perhaps one for blanks
             table = np.bincount(level * classes + ordered, minlength=(level[-1] + 1) * classes).reshape(-1, classes)
-            if (table / counts).max(1).sum() / classes >= SAME_FORM - 0.03:
+            if (table / counts).max(1).sum() / classes >= SAME_FORM:
                 leaks.add(number)
     second, best = np.argsort(strengths)[-2:]
     if strengths[best] >= STANDS_OUT and 1 - strengths[second] > 3 * (1 - strengths[best]):
@@ -94,7 +97,7 @@ def _find_class_leaks(values: list[np.ndarray], y: np.ndarray) -> set[int]:
 
 
 def _find_number_leaks(inputs: list[Input], values: list[np.ndarray], y: np.ndarray, dataset: Dataset) -> set[int]:
-    """A column's strength is its R² with a target, on values or on ranks."""
+    """Return the leaking columns. Strength is the R² with a target, on values or on ranks."""
     leaks = set()
     for target, in_units in zip(y.T, restore_targets(y, dataset.preprocessing).T):
         if not target.std():
@@ -114,8 +117,10 @@ def _find_number_leaks(inputs: list[Input], values: list[np.ndarray], y: np.ndar
     return leaks
 
 
-def _blanks_show_target(blank: np.ndarray, y: np.ndarray) -> bool:
+def _blanks_show_target(blank: np.ndarray | None, y: np.ndarray) -> bool:
     """Return whether a cell is blank for one class, or on one side of a threshold, and hardly ever otherwise."""
+    if blank is None:
+        return False
     count = blank.sum()
     if min(count, len(blank) - count) < max(FEWEST_IN_CLASS, 0.02 * len(blank)):
         return False

@@ -19,7 +19,7 @@ from regcli.data.limits import require_memory
 from regcli.errors import SettingError, UserError, listing
 
 MAX_COLUMNS = 20_000
-MAX_CELL_LENGTH = 1000  # characters; longer text is cut off
+MAX_CELL_LENGTH = 300  # characters; longer text is cut off
 CELL_BYTES = 16  # what a cell takes in memory besides its text
 TOP = 50  # the header is among this many rows
 LINE = "\0line"  # the first column of a grid; the others are c0, c1 and so on
@@ -96,6 +96,8 @@ def _read_parquet(path: Path, whole: bool) -> Iterator[pl.DataFrame]:
             column = column.dt.replace_time_zone(None)
         elif dtype == pl.Duration:
             column = column.cast(pl.Int64) / {"ms": 1e3, "us": 1e6, "ns": 1e9}[dtype.time_unit]  # type: ignore[attr-defined]
+        elif dtype in (pl.Categorical, pl.Enum):  # cut before each row gets its own copy
+            column = column.cat.slice(0, MAX_CELL_LENGTH)
         elif dtype == pl.Time:
             column = column.dt.to_string("%H:%M:%S%.f")
         columns.append(column.cast(pl.String).str.slice(0, MAX_CELL_LENGTH).alias(f"c{len(names)}"))
@@ -149,13 +151,13 @@ def _read_bytes(path: Path) -> bytes:
     """Return the content of a file, decompressed."""
     openers: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open, ".zip": _open_zipped}
     if path.suffix.lower() not in openers:
-        require_memory(path, path.stat().st_size)
+        require_memory(path, path.stat().st_size, copies=2)
         return path.read_bytes()
     content = io.BytesIO()
     with openers[path.suffix.lower()](path) as file:
         while chunk := file.read(1 << 24):
             content.write(chunk)
-            require_memory(path, 2 * content.tell())  # the bytes, and their text
+            require_memory(path, content.tell(), copies=8)  # cells take more room than their text
     return content.getvalue()
 
 

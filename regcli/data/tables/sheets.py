@@ -3,6 +3,7 @@
 import re
 import zipfile
 from collections.abc import Callable, Iterator
+from datetime import datetime
 from functools import reduce
 from pathlib import Path
 
@@ -40,7 +41,8 @@ def read_sheet(
         raise UserError(f"Cannot read {path} as a spreadsheet: {str(error).splitlines()[0]}") from None
     if others := [f'"{title}" ({counted(sheet.height, "row")})' for title, sheet in sheets.items() if title != chosen]:
         notes.append(f'Read the sheet "{chosen}" of {path.name}, and not {listing(others)}. data.sheet overrides that.')
-    grid = map_cells(sheets[chosen], lambda text: _restore_values(text, flatten(numbers)))
+    grid = map_cells(sheets[chosen], lambda text: _restore_numbers(text, flatten(numbers)))
+    grid = grid.with_columns(_restore_clock(text) for text in grid if text.str.contains("^(1899|1900)-").any())
     grid.columns = [f"c{n}" for n in range(grid.width)]
     yield grid.with_row_index(LINE, 1)
 
@@ -64,10 +66,21 @@ def _choose_sheet(sheets: dict[str, pl.DataFrame], hidden: set[str], is_wanted: 
     return max(sheets, key=rank)
 
 
-def _restore_values(text: pl.Series, numbers: pl.Series) -> pl.Series:
-    """Undo the reader's rounding to nine decimals, and remove the date that it puts before a time of day."""
+def _restore_numbers(text: pl.Series, numbers: pl.Series) -> pl.Series:
+    """Undo the reader's rounding to nine decimals."""
     rounded = (text.cast(pl.Float64, strict=False) != numbers).fill_null(False)
-    return numbers.cast(pl.String).zip_with(rounded, text.str.replace(r"^1899-12-3[01] ", ""))
+    return numbers.cast(pl.String).zip_with(rounded, text)
+
+
+def _restore_clock(text: pl.Series) -> pl.Series:
+    """Return a column of times or durations as such. The reader gives them as moments just after 1899-12-31."""
+    moments = text.str.to_datetime("%Y-%m-%d %H:%M:%S%.f", strict=False)
+    if not moments.count() or (moments.dt.year() > 1900).any():
+        return text
+    days = (moments - datetime(1899, 12, 31)).dt.total_days()
+    clock = text.str.slice(11)
+    spelt = (days.cast(pl.String) + " days " + clock).zip_with((days > 0).fill_null(False), clock)
+    return spelt.zip_with(moments.is_not_null(), text).alias(text.name)
 
 
 def _check_size(path: Path) -> None:

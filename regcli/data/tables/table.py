@@ -93,6 +93,8 @@ class Table:
 
 def fold_name(name: str) -> str:
     """Return the form in which column names are compared."""
+    if name.isascii() and name.replace(".", "").replace("-", "").isalnum():  # most cells, and far quicker
+        return name.lower()
     return re.sub(r"[\s_]+", " ", unicodedata.normalize("NFKC", name)).strip().casefold()
 
 
@@ -136,9 +138,9 @@ def read_parts(
 
 def _blank_out(text: pl.Series, missing: Sequence[str]) -> pl.Series:
     """Return the cells with null for these words, in any case, and for these numbers, in any spelling."""
-    is_missing = text.str.to_lowercase().is_in(
-        pl.Series([w.strip().lower() for w in missing], dtype=pl.String).implode()
-    )
+    words = [word.strip().lower() for word in missing]
+    start = text.str.slice(0, max(map(len, words), default=0) + 1)  # long text need not be copied
+    is_missing = start.str.to_lowercase().is_in(pl.Series(words, dtype=pl.String).implode())
     if numbers := [float(word) for word in missing if is_number(word)]:
         is_missing |= text.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False).is_in(numbers)
     return text.zip_with(~is_missing.fill_null(False), pl.Series([None], dtype=pl.String))
@@ -178,8 +180,8 @@ def _find_start(top: list[tuple[str | None, ...]], headed: bool | None, wanted: 
     filled = [sum(cell is not None for cell in row) for row in top]
     usual = sorted(filled)[len(filled) * 3 // 4]
     wide = [n for n, count in enumerate(filled) if count > usual / 2 or count == usual]
-    matches = {n: len(wanted & {fold_name(cell) for cell in top[n] if cell}) for n in wide}
-    named = [n for n in wide if matches[n] == max(matches.values()) > 0]
+    matches = {n: len(wanted & {fold_name(cell) for cell in top[n] if cell}) for n in wide if wanted}
+    named = [n for n in matches if matches[n] == max(matches.values()) > 0]
     start = (named or [n for n in wide if filled[n] >= max(filled[n : n + 2]) - 1 or not _is_text(top[n])])[0]
     if not named and not _is_text(top[start]):  # there is no header, and the first rows may have blanks
         while start and not _is_text(top[start - 1]):
