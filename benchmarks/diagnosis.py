@@ -93,9 +93,12 @@ def score_on_test_data(result: Result) -> float:
 
 
 def convert_to_log(result: Result) -> dict[str, list[float]]:
-    """Return the run's losses as Keras would log them, with the running training loss."""
+    """Return the run's curves under Keras's names, with the running training loss and a classifier's accuracy."""
     history = RunFolder(Path(result.path)).read_history()
-    return {"loss": [row["running_loss"] for row in history], "val_loss": [row["val_loss"] for row in history]}
+    columns = {"loss": "running_loss", "val_loss": "val_loss"}
+    if result.classes:
+        columns |= {"accuracy": "train_accuracy", "val_accuracy": "val_accuracy"}
+    return {name: [row[column] for row in history] for name, column in columns.items()}
 
 
 def check_case(condition: str, result: Result, advised: Result | None, tally: Counter[tuple[str, bool]]) -> list[str]:

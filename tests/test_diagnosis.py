@@ -108,7 +108,7 @@ def test_a_leak_comes_first_and_its_removal_is_never_taken_for_a_harmful_move():
     config = {"data": {"path": write_table([[*header, "outcome"], *rows]), "source": "table", "target": "label"}}
     leaky = train(config, {"train.epochs": 10})
     assert list_causes(leaky)[0] == "leakage"
-    assert [advice.overrides for advice in leaky.diagnosis.advice] == [{"data.exclude": ["outcome"]}]
+    assert leaky.diagnosis.advice[0].overrides == {"data.exclude": ["outcome"]}
 
     honest = train(config, {"train.epochs": 10, "data.exclude": ["outcome"]})
     assert honest.best.val[honest.metric] < leaky.best.val[leaky.metric]

@@ -158,6 +158,8 @@ def test_configs_and_runs_are_not_logs():
         ({"loss": [1, 3, 90, 4000], "val_loss": [1, 9, 200, 9000]}, "diverged"),
         ({"loss": [math.nan] * 3, "val_loss": [math.nan] * 3}, "diverged"),
         ({"loss": TRAIN[:7], "val_loss": [math.nan, 1, math.nan, 0.8, math.nan, 0.6, math.nan]}, "still_improving"),
+        ({"loss": [400, 3] + [2.3] * 6, "val_loss": [50, 9, 30, 2.3, 14, 2.4, 60, 70]}, "underfitting"),
+        ({"loss": [400, 3] + [2.3] * 6, "val_loss": [2.3] * 8}, "inconclusive"),
         ({"loss": TRAIN}, "inconclusive"),
         ({"loss": [0.5], "val_loss": [0.5]}, "inconclusive"),
     ],

@@ -24,9 +24,8 @@ def advise(run: FittedRun, verdict: Verdict, causes: list[str]) -> list[Advice]:
 
 
 def _propose_moves(run: FittedRun, verdict: Verdict, causes: list[str]) -> Moves:
-    if "leakage" in causes:  # no other change can be judged until the leak is gone
+    if "leakage" in causes:
         yield from _remove_leaks(run)
-        return
     if "domain gap" in causes:
         yield "Randomize every factor of the renders", {"regularizers.domain_randomization": True}
         yield "Cancel differences in exposure", {"data.normalize": "picture"}
@@ -44,7 +43,7 @@ def _propose_moves(run: FittedRun, verdict: Verdict, causes: list[str]) -> Moves
 def _remove_leaks(run: FittedRun) -> Moves:
     data = run.config.document()["data"]
     leaks = [finding.column for finding in run.findings if finding.kind == "leak" and finding.column]
-    text = f"Leave out {listing(leaks)}, unless it is known at the time of a prediction. The score will fall"
+    text = f"Leave out {listing(leaks)}, if not known at the time of a prediction. The score will fall to a true one"
     if leaks and data.get("columns"):
         yield text, {"data.columns": [column for column in data["columns"] if column not in leaks]}
     elif leaks:

@@ -106,19 +106,27 @@ class LogCurves:
         return bool(train and len(train.values) > 4 and train.has_risen and (val is None or val.has_risen))
 
     @property
+    def began_far_too_high(self) -> bool:
+        """Whether the first training loss dwarfs the third, as it does after overshooting or on a trivial task."""
+        loss = self.log.loss
+        if loss is None or loss.train is None or len(loss.train) < 6 or loss.train.min() <= 0:
+            return False
+        return bool(loss.train[0] > HUGE_LOSS * loss.train[2])
+
+    @property
     def collapsed(self) -> bool:
         """Whether the loss began far too high and then stalled at once, with a validation loss that does not follow it.
 
         That is how a network looks whose first steps overshot and killed its units.
         """
         loss = self.log.loss
-        if loss is None or loss.train is None or loss.val is None or len(loss.train) < 6 or loss.train.min() <= 0:
+        if loss is None or loss.train is None or loss.val is None or not self.began_far_too_high:
             return False
         train, val = _to_errors(loss, loss.train), _to_errors(loss, loss.val)
         later = len(train) // 3
         stalled = train[-1] > (1 - BARELY_FALLS) * np.median(train[later : 2 * later])
         strays = val[later:].max() > 1.1 * min(val[later:].min(), train[-1])
-        return bool(train[0] > HUGE_LOSS * train[2] and stalled and strays)
+        return bool(stalled and strays)
 
     def _build_trend(self, split: str) -> Trend | None:
         if (quantity := self.follow(split)) is None:

@@ -87,6 +87,8 @@ def explain(judged: LogCurves, verdict: LogVerdict, axis: Axis) -> tuple[str, li
         return f"{ending} The log has no validation curve, so overfitting cannot be seen.", []
     if len(values) < 2:
         return f"{ending} One evaluation shows no trend.", []
+    if curves.train:
+        return f"{ending} It fell at once from a far higher value, so the task is easy or the first steps overshot.", []
     return f"{ending} It has levelled off, but without a training curve the gap cannot be seen.", []
 
 
@@ -155,6 +157,8 @@ def list_advice(judged: LogCurves, verdict: LogVerdict, causes: list[Cause], axi
         yield "Hold out validation data, and log its loss after every epoch"
     elif judged.curves.train is None:
         yield "Log the training loss too"
+    elif verdict == "inconclusive" and judged.began_far_too_high:
+        yield "Compare the loss with that of a constant guess. If it is no better, lower the learning rate"
 
 
 def list_limits(judged: LogCurves) -> Iterator[str]:

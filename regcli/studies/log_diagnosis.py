@@ -100,4 +100,5 @@ def _judge(judged: LogCurves) -> LogVerdict:
     verdict = judge_curves(curves, judged.barely_learned or judged.has_low_accuracy or judged.is_unstable)
     if curves.val is None and verdict != "underfitting":
         return "inconclusive"
-    return "inconclusive" if curves.train is None and verdict == "good_fit" else verdict
+    may_hide_failure = curves.train is None or (judged.began_far_too_high and judged.log.score is None)
+    return "inconclusive" if verdict == "good_fit" and may_hide_failure else verdict
