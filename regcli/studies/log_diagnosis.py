@@ -1,5 +1,7 @@
 """`regcli diagnose LOG`: the verdict on the curves of a run that another tool made. Nothing is trained."""
 
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Literal
 
 import numpy as np
@@ -15,7 +17,9 @@ from regcli.analysis.log_sentences import (
     list_remarks,
     round_position,
 )
+from regcli.data.logs import RUN_FILES, is_log
 from regcli.data.logs.reading import Quantity, read_log
+from regcli.errors import UserError
 from regcli.store.records import Advice, Cause, Number, Record
 
 MAX_POINTS = 1000  # that a record keeps of each curve
@@ -82,6 +86,21 @@ def diagnose_log(source: object) -> LogDiagnosis:
         positions=[axis.at(index) for index in shown],
         curves=[_thin_curve(quantity, shown) for quantity in (log.loss, log.score) if quantity],
     )
+
+
+def diagnose_logs_among(paths: Sequence[Path], problems: list[str]) -> tuple[list[LogDiagnosis], list[Path]]:
+    """Return the diagnoses of the logs among the paths, and the other paths. An unreadable log joins the problems."""
+    logs, others = [], []
+    for path in dict.fromkeys(paths):
+        names_a_run = path.is_file() and any((path.parent / name).exists() for name in RUN_FILES)
+        if names_a_run or not path.exists() or not is_log(path):
+            others.append(path)
+            continue
+        try:
+            logs.append(diagnose_log(path))
+        except UserError as error:
+            problems.append(str(error))
+    return logs, others
 
 
 def _thin_curve(quantity: Quantity, shown: np.ndarray) -> LogCurve:
