@@ -141,7 +141,10 @@ def private_cluster():
         "2",
     ]
     driver, listening, family = start(*arguments, "--cluster", "local", env=plain), set(), set()
+    code = {file: file.read_text() for file in Path().glob("*.py")}
     while driver.poll() is None:
+        for file in code if listening else ():  # Once Ray is up, its workers must do without the user's files.
+            file.unlink(missing_ok=True)
         with suppress(psutil.Error):
             family |= set(psutil.Process(driver.pid).children(recursive=True)) | {psutil.Process(driver.pid)}
         for member in family:
@@ -154,6 +157,8 @@ def private_cluster():
     assert len(listening) > 2
     assert all(ip in ("127.0.0.1", "::1", "::ffff:127.0.0.1") and port != 8265 for ip, port, _ in listening), listening
     wait_for(lambda: not any(member.is_running() and member.status() != "zombie" for member in family))
+    for file, text in code.items():
+        file.write_text(text)
     finish(start(*arguments, "--runs", "here"))
     assert read_files("runs") == read_files("here")
 

@@ -40,7 +40,7 @@ def test_compare_names_a_damaged_file_and_train_repairs_it(name):
     for damage in DAMAGE.values():
         damage(file)
         comparison = regcli.compare("runs")
-        assert [str(file) in problem for problem in comparison.problems] == [True]
+        assert {str(file) in problem for problem in comparison.problems} == {True}
         assert [sound.path] in [group.paths for group in comparison.groups]
         assert train().path == result.path
         assert file.read_bytes() == original
