@@ -170,14 +170,14 @@ def lost_node_and_driver():
         "        time.sleep(0.02 * self.training)\n        return super().forward(x)\n"
     )
     Path("slow.py").write_text(Path("net.py").read_text().replace("nn.Flatten", "Pause") + pause)
-    study = ["ablate", "model=slow.py:net", "train.epochs=36", "--seeds", "2", "--json"]
+    study = ["sweep", "regularizers.dropout=0,0.2", "model=slow.py:net", "train.epochs=36", "--seeds", "2", "--json"]
 
     def checkpoints():
         return list(Path("runs").glob("*/*/checkpoint.safetensors"))
 
     with head():
         driver = start(*study, "--cluster", ADDRESS)
-        wait_for(checkpoints)
+        wait_for(lambda: checkpoints() or driver.poll() is not None)
         driver.kill()
         finish(driver, -9)
         driver = start(*study, "--cluster", ADDRESS)
@@ -187,7 +187,7 @@ def lost_node_and_driver():
     finish(start(*study, "--runs", "here", "--workers", "4"))
     assert read_files("runs") == read_files("here")
     there, here = (json.loads(next(Path(runs).glob("*/study.json")).read_text()) for runs in ("runs", "here"))
-    assert there["effects"] == here["effects"]
+    assert there["points"] == here["points"]
 
 
 def refusals():
