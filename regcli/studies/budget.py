@@ -22,11 +22,11 @@ MOST_STAGES = 3
 
 # The reference machine: two cores of a laptop. `benchmarks/ablation.py cost` compares these figures with real runs.
 CORES = 2
-SECONDS_PER_RUN = 0.05
-SECONDS_PER_EPOCH = 0.002
-SECONDS_PER_STEP = 0.001
-SECONDS_PER_STACKED_STEP = 0.0002
-MULTIPLICATIONS_PER_SECOND = 2.5e10
+SECONDS_PER_RUN = 0.02
+SECONDS_PER_EPOCH = 0.0006
+SECONDS_PER_STEP = 0.0005
+SECONDS_PER_STACKED_STEP = 0.00006
+MULTIPLICATIONS_PER_SECOND = 4e10
 
 
 @dataclass(frozen=True)
