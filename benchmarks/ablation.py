@@ -1,7 +1,7 @@
 """How well `ablate` reaches verdicts, on real trainings: python benchmarks/ablation.py PART [TABLE]...
 
 verdicts  A default ablation of dropout, l2, early stopping and batch norm on each table, cut to 1,000 rows.
-seeds     The same with a fixed number of seeds: the interval that a given processor time buys.
+seeds     The same with 2 and 5 seeds, or as in seeds=3,10: the interval that a given processor time buys.
 photos    The same on 1,000 photos of cats and dogs at 16 pixels, with augmentation in place of l2.
 null      False alarms in studies where no arm differs from another.
 cost      The estimated time of a run, which turns --minutes into replicates, against its processor time.
@@ -13,6 +13,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -93,6 +94,13 @@ def count_false_alarms(configs: Sequence[dict[str, Any]], folder: Path) -> Itera
 
     alone, left_out = [(1 + n, 0) for n in range(4)], [(9, 5 + n) for n in range(4)]
     contrasts = [Contrast((pair,)) for pair in alone + left_out] + [Contrast(two, 0.5) for two in zip(alone, left_out)]
+
+    def deal_arms(by_fold: list, deals: list, at_best: bool, numbers: Sequence[int], replicates: int) -> list[Arm]:
+        def deal(arm: int, n: int) -> Any:
+            return by_fold[n % 5][deals[n % 5][arm, n // 5]].model_copy(update={"seed": n})
+
+        return [Arm([deal(arm, n) for n in range(replicates)], at_best=at_best) for arm in numbers]
+
     random = np.random.default_rng(0)
     for config in configs:
         rounds = 10 * NULL_STAGES[-1] // 5
@@ -101,14 +109,7 @@ def count_false_alarms(configs: Sequence[dict[str, Any]], folder: Path) -> Itera
         alarms = {"staged": 0, "one round": 0}
         for number in range(NULL_STUDIES):
             deals = [random.permutation(rounds).reshape(10, -1) for _ in by_fold]
-            at_best = number % 2 == 0
-
-            def get_arms(numbers, replicates, deals=deals, by_fold=by_fold, at_best=at_best):
-                def run(arm, n):
-                    return by_fold[n % 5][deals[n % 5][arm, n // 5]].model_copy(update={"seed": n})
-
-                return [Arm([run(arm, n) for n in range(replicates)], at_best=at_best) for arm in numbers]
-
+            get_arms = partial(deal_arms, by_fold, deals, number % 2 == 0)
             for name, stages in (("staged", NULL_STAGES), ("one round", NULL_STAGES[:1])):
                 effects = Experiment(get_arms, "accuracy").measure(contrasts, stages).values()
                 alarms[name] += any(effect.is_clear or effect.loss.is_clear for effect in effects)
@@ -153,7 +154,7 @@ def main(part: str, names: Sequence[str], folder: Path) -> None:
             print_table(header, measure_ablations(configs, folder / str(seeds), seeds=seeds))
     elif part == "null":
         header = ["data", "runs", "studies", "with a false alarm, staged", "with a false alarm, one round"]
-        print_table(header, count_false_alarms(configs if names else configs[:3], folder))
+        print_table(header, count_false_alarms(configs if names else configs[2::2], folder))
     elif part == "cost":
         print_table(["job", "estimated seconds a run", "measured"], compare_costs(folder))
     else:

@@ -1,7 +1,8 @@
-"""tune, sweep, ablate and compare on real runs."""
+"""tune, sweep and compare on real runs."""
 
 import csv
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -12,14 +13,10 @@ from conftest import DIGITS, cli, people, train, write_table
 import regcli
 from regcli import UserError
 from regcli.analysis.arms import Arm
+from regcli.execution.watcher import Watcher
 from regcli.store.folder import RunFolder
 
 HERE = {"workers": 1, "device": "cpu"}
-NOISY = {
-    "data": {"source": "digits", "limit": 300, "label_noise": 0.4, "val": 0.3},
-    "model": {"name": "mlp"},
-    "train": {"epochs": 60},
-}
 RATES = {
     "tune.space": {"train.learning_rate": {"low": 1e-5, "high": 1e-1, "factor": 10}},
     "train.learning_rate": 1e-4,
@@ -29,43 +26,6 @@ RATES = {
 
 def stamps():
     return {file: file.stat().st_mtime_ns for file in Path("runs").rglob("result.json")}
-
-
-def test_ablate_tells_a_regularizer_that_helps_from_one_that_does_nothing():
-    study = regcli.ablate(NOISY, {"regularizers": {"early_stopping": True, "l1": 1e-12}}, seeds=5, **HERE)
-    verdicts = {(effect.remedy, effect.mode): effect.verdict for effect in study.effects}
-    assert verdicts == {
-        (name, mode): verdict
-        for name, verdict in (("early_stopping", "helps"), ("l1", "negligible"))
-        for mode in ("alone", "left_out")
-    }
-    assert (len(stamps()), study.folds) == (20, None)
-    last = [
-        r.last.val["accuracy"] for f in stamps() if not (r := RunFolder(f.parent).read_result()).config["regularizers"]
-    ]
-    assert study.scores["none"] == pytest.approx(np.mean(last))
-
-
-def test_ablate_tries_what_fits_and_folds_small_data():
-    config = {"data": {"source": "table", "path": write_table(people()), "target": "label"}, "train": {"epochs": 2}}
-    study = regcli.ablate(config, seeds=5, **HERE)
-    assert {effect.remedy for effect in study.effects} == set(regcli.regularizers.REGULARIZERS) - {
-        "cutmix",
-        "stochastic_depth",
-        "domain_randomization",
-    }
-    leader = [RunFolder(Path(study.path) / name).read_result() for name in study.leader]
-    assert sum(result.examples["val"] for result in leader) == 120 - leader[0].examples["test"]
-    assert {effect.verdict for effect in regcli.ablate(config, {"regularizers.l2": 10}, seeds=1, **HERE).effects} == {
-        "inconclusive"
-    }
-
-
-def test_a_diverged_seed_counts_against_its_arm():
-    study = regcli.ablate(
-        NOISY, {"regularizers.l2": 1e6, "train.optimizer": "sgd", "train.epochs": 10}, seeds=5, **HERE
-    )
-    assert (study.status, study.effects[0].verdict, study.effects[0].diverged) == ("done", "hurts", 5)
 
 
 def test_folds_pool_their_out_of_fold_predictions():
@@ -265,3 +225,20 @@ def test_compare():
     assert [row["name"] for row in csv.DictReader(Path("table.csv").read_text().splitlines())][2] == "'=SUM(A1)"
     cli("compare", "moved", "--output", "table.md")
     assert "| 1 | config | 2 |" in Path("table.md").read_text()
+
+
+def test_an_unfinished_search_ranks_last_and_makes_no_headline():
+    regcli.train(DIGITS, {"data.val": 0.3, "train.learning_rate": 1e-4}, seeds=2, **HERE)
+
+    class Interrupter(Watcher):
+        def say(self, text):
+            if "fresh seeds" in text:
+                raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        regcli.tune(DIGITS, RATES, method="grid", trials=5, watcher=Interrupter(), **HERE)
+    first, second = regcli.compare("runs").groups
+    assert first.mean < second.mean
+    assert [(group.verdict, group.confirmed) for group in (first, second)] == [("best", True), ("inconclusive", False)]
+    regcli.report("runs", output="report.html")
+    assert "unfinished" not in re.search(r'class="lead">(.*?)</p>', Path("report.html").read_text())[1]

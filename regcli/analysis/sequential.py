@@ -68,10 +68,10 @@ class Experiment:
             for contrast in contrasts:  # a settled contrast gains from runs that others needed
                 if contrast not in final and all(arm in arms for arm in contrast.arms):
                     self.looks[contrast] = self._look(contrast, arms, replicates, early_share)
-            for contrast in contrasts:
-                look = self.looks[contrast]
+            looks = [self.looks[contrast] for contrast in contrasts]
+            for contrast, look, estimates in zip(contrasts, looks, self._pool(looks)):
                 if look.replicates == replicates and (
-                    replicates == stages[-1] or not self._can_narrow(look, stages[-1])
+                    replicates == stages[-1] or not self._can_narrow(estimates, stages[-1])
                 ):
                     self.looks[contrast] = replace(look, share=1 - number * early_share)
                     final.add(contrast)
@@ -123,12 +123,12 @@ class Experiment:
         effects = {name: paired_effect(estimates[name], margins[name], comparisons[name]) for name in estimates}
         return effects[self.metric].model_copy(update={"loss": effects["loss"]})
 
-    def _can_narrow(self, look: Look, most_replicates: int) -> bool:
+    def _can_narrow(self, estimates: dict[str, Estimate], most_replicates: int) -> bool:
         """Return whether more replicates are worth their time. This ignores the means, so it biases no verdict."""
         comparisons = 2 * len(self.looks)
         return any(
             one.project(most_replicates).half_width(comparisons) < USEFUL_NARROWING * one.half_width(comparisons)
-            for one in self._pool([look])[0].values()
+            for one in estimates.values()
         )
 
 

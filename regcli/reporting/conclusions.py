@@ -79,7 +79,7 @@ def advise(study: AblationStudy) -> list[str]:
     if by_seeds:
         names = listing(dict.fromkeys(effect.remedy for effect in by_seeds))
         option = "--seeds" if study.arguments and not study.arguments.minutes else "--minutes"
-        lines.append(f"More runs (a larger {option}) may settle the {metric_name(study.metric)} of {names}.")
+        lines.append(f"More runs (a larger {option}) may settle the verdict on {names}.")
     if needed := [effect.examples_needed for effect in undecided if effect.examples_needed]:
         which = "The other open verdicts" if by_seeds else "The open verdicts"
         lines.append(f"{which} need more data: {min(needed):,} held-out examples or more.")
@@ -100,7 +100,7 @@ def _describe_regularizer(study: AblationStudy, summary: RegularizerSummary) -> 
         sentences = [f"{name}, alone, {alone}.", f"Added to the others, it {on_top}."]
     if interaction := summary.interaction:
         clear = interaction if interaction.is_clear or not interaction.loss else interaction.loss
-        sentences.append(f"This is an interaction: it does {'better' if clear.mean > 0 else 'worse'} with the others.")
+        sentences.append(f"Interaction: it is worth {'more with the others' if clear.mean > 0 else 'more alone'}.")
     if weaker := summary.weaker:
         strength = "half the strength" if isinstance(weaker.setting, dict) else short_value(weaker.setting)
         sentences.append(f"{_judge_weaker(weaker)}: at {strength} it {_describe_effect(metric, weaker)}.")
@@ -134,13 +134,13 @@ def _describe_effect(metric: str, effect: Effect) -> str:
     if effect.is_clear:
         on_metric = _describe_change(metric, name, effect.mean)
         return f"{on_metric}, {'and' if loss.verdict == effect.verdict else 'but'} {on_loss}" if loss else on_metric
-    gain, harm = _round_up(metric, max(effect.high, 0)), _round_up(metric, max(-effect.low, 0))
+    gain, harm = max(effect.high, 0), max(-effect.low, 0)
     if effect.verdict == "negligible" or min(gain, harm) > max(gain, harm) / 2:
-        bounds = f"changes {name} by less than {format_amount(metric, max(gain, harm))} either way"
+        bounds = f"changes {name} by less than {format_amount(metric, _round_up(metric, max(gain, harm)))} either way"
     else:
         bounds = (
-            f"may improve {name} by up to {format_amount(metric, gain)} "
-            f"or worsen it by up to {format_amount(metric, harm).removesuffix(' points')}"
+            f"leaves {name} between {format_amount(metric, harm).removesuffix(' points')} worse "
+            f"and {format_amount(metric, gain)} better"
         )
     return f"{on_loss}; it {bounds}" if loss else bounds
 

@@ -41,8 +41,8 @@ VERDICTS = {
 @dataclass
 class Section:
     title: str
-    findings: list[str] = field(default_factory=list)  # problems in the data, which come before all else
     lead: list[str] = field(default_factory=list)
+    findings: list[str] = field(default_factory=list)  # problems in the data, which are shown before the lead
     points: list[str] = field(default_factory=list)
     advice: list[Advice] = field(default_factory=list)
     tables: list[TextTable] = field(default_factory=list)

@@ -208,9 +208,11 @@ def _run(
     contrasts = [contrast for subject in subjects for contrast in ablation.contrasts(subject)]
     stages = [design.replicates]
     if seeds is None or minutes is not None:
-        seconds = 60 * (minutes or DEFAULT_MINUTES) - (pilot_replicates * pilot_seconds if contested else 0)
+        spent = pilot_replicates * pilot_seconds if contested else 0
         per_replicate = cost.seconds(config for config, _ in ablation.trainer.settings)
-        stages = plan_stages(design, per_replicate, seconds, is_default=minutes is None)
+        stages = plan_stages(design, per_replicate, minutes, spent, fewest=design.replicates if seeds else 2)
+    if ablation.trainer.split == "test":
+        stages = stages[-1:]  # test data must not decide when to stop
     runs = f"{stages[0]} to {stages[-1]} runs" if len(stages) > 1 else counted(stages[0], "run")
     say(f"Comparing {len(ablation.trainer.settings)} settings, with {runs} of each.")
     ablation.effects = ablation.experiment.measure(contrasts, stages)

@@ -60,14 +60,17 @@ def estimate_cost(config: Config, dataset: Dataset) -> Cost:
     return Cost(len(dataset.train), scored_examples, _count_multiplications(config, dataset))
 
 
-def plan_stages(design: Design, seconds_per_replicate: float, seconds: float, is_default: bool) -> list[int]:
-    """Return the rising numbers of replicates at which a study looks at its results, for at most `seconds` of work.
+def plan_stages(
+    design: Design, seconds_per_replicate: float, minutes: float | None, spent_seconds: float = 0, fewest: int = 2
+) -> list[int]:
+    """Return the rising numbers of replicates at which a study looks at its results.
 
-    The default budget always allows the design's replicates. A budget that the user set may cut them down to two.
+    The default budget always allows the design's replicates. A budget that the user set may cut them down to `fewest`.
     """
-    affordable = int(min(seconds / seconds_per_replicate, MOST_DEFAULT_REPLICATES if is_default else MOST_REPLICATES))
+    seconds = 60 * (minutes or DEFAULT_MINUTES) - spent_seconds
+    affordable = int(min(seconds / seconds_per_replicate, MOST_REPLICATES if minutes else MOST_DEFAULT_REPLICATES))
     if affordable <= design.replicates:
-        return [design.replicates if is_default else max(affordable, 2)]
+        return [max(affordable, fewest) if minutes else design.replicates]
     rounds = affordable // design.round_size
     stages = {design.round_size * math.ceil(rounds / 2**halvings) for halvings in range(MOST_STAGES)}
     return sorted({max(stage, design.replicates) for stage in stages})

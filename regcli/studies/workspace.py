@@ -72,10 +72,10 @@ def open_study(
     dataset = runner.dataset(config)
     constant = change(config, {varied_key: None}) if varied_key else config
     name = folder_name(constant, dataset.data_id, kind.model_fields["kind"].default, design.folds, *identity)
-    first = runner.folder(name)
+    first = runner.folder(name, arguments.model_dump_json())
     # The first folder's lock covers the numbered ones too, so that no run is trained twice.
     with locked(first, lambda: runner.watcher.say(f"Waiting for another command that is running {first}.")):
-        earlier = [] if runner.options.fresh else _read_related(first)
+        earlier = _read_earlier(first, with_numbered=not runner.options.fresh)
         continued = _find_continued(earlier, arguments)
         request = {"config": config.document(), "arguments": arguments, "replicates": design.replicates}
         if isinstance(continued, kind):
@@ -92,9 +92,10 @@ def open_study(
         yield Workspace(runner, study, [Path(other.path) for other in earlier if other is not continued])
 
 
-def _read_related(first: Path) -> list[Study]:
+def _read_earlier(first: Path, with_numbered: bool) -> list[Study]:
     numbered = sorted(first.parent.glob(f"{first.name}-*"), key=lambda folder: (len(folder.name), folder.name))
-    return [Study.read(folder) for folder in (first, *numbered) if (folder / STUDY_FILE).exists()]
+    folders = [first, *numbered] if with_numbered else [first]
+    return [Study.read(folder) for folder in folders if (folder / STUDY_FILE).exists()]
 
 
 def _find_continued(earlier: list[Study], arguments: Arguments) -> Study | None:
