@@ -161,6 +161,18 @@ def test_a_move_that_hurt_is_not_advised_again(widths_and_scores, split, is_drop
     assert any("model.width=32" in remark for remark in checked.diagnosis.remarks) == is_dropped
 
 
+def test_a_run_is_told_when_the_advice_that_it_followed_did_not_help():
+    first = train(FEW_DIGITS)
+    second = train(FEW_DIGITS, first.diagnosis.advice[0].overrides)
+    file = Path(first.path, "result.json")
+    stored = json.loads(file.read_text())
+    for score, is_told in ((0.999, True), (0.1, False)):
+        stored["best"]["val"]["accuracy"] = score
+        file.write_text(json.dumps(stored))
+        (checked,) = drop_harmful_advice([RunFolder(Path(second.path)).read_result()])
+        assert any("did not help" in remark for remark in checked.diagnosis.remarks) == is_told
+
+
 def test_following_the_advice_ends_and_changes_no_stored_result():
     config, overrides = save_splits(train=make_blobs(30, 0, 0.4), val=make_blobs(400, 1, 0.4)), {}
     first = RunFolder(Path(train(config).path)).read_result()

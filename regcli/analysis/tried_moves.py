@@ -14,7 +14,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from regcli.analysis.metrics import direction
+from regcli.analysis.metrics import direction, formatted
 from regcli.config.load import format_override
 from regcli.store.folder import deciding_settings
 from regcli.store.records import Advice, Result
@@ -28,40 +28,72 @@ class Sibling:
 
     settings: dict[str, Any]  # flat, and without the seed
     merit: float  # its validation score, of which more is better
+    seed: int
+    advised: list[dict[str, Any]]  # the overrides of its advice
 
 
 def drop_harmful_advice(results: Sequence[Result]) -> list[Result]:
-    """Return the results without the advice that the runs beside them, or in a study there, have shown to hurt."""
+    """Return the results without the advice that the runs beside them, or in a study there, have shown to hurt.
+
+    A remark names what was dropped, and says so if the run itself followed advice that did not help.
+    """
     siblings: dict[tuple[Path, str, str], list[Sibling]] = {}
-    checked: dict[str, bool] = {}  # the seeds of one config get the same advice
-    filtered = []
+    answers: dict[str, bool] = {}  # the seeds of one config get the same advice
+    checked = []
     for result in results:
         diagnosis = result.diagnosis
-        if diagnosis and diagnosis.advice:
-            place = (Path(result.path).parent, result.split_id, result.metric)
-            if place not in siblings:
-                siblings[place] = list(_read_siblings(*place))
-            settings = _flatten(result.config)
-            harmful = []
-            for advice in diagnosis.advice:
-                question = repr((place, settings, advice.overrides))
-                if question not in checked:
-                    checked[question] = _has_hurt(advice, settings, siblings[place])
-                if checked[question]:
-                    harmful.append(advice)
-            if harmful:
-                update = {
-                    "advice": [advice for advice in diagnosis.advice if advice not in harmful],
-                    "remarks": [*diagnosis.remarks, _describe_dropped(harmful)],
-                }
-                result = result.model_copy(update={"diagnosis": diagnosis.model_copy(update=update)})
-        filtered.append(result)
-    return filtered
+        if diagnosis is None:
+            checked.append(result)
+            continue
+        place = (Path(result.path).parent, result.split_id, result.metric)
+        if place not in siblings:
+            siblings[place] = list(_read_siblings(*place))
+        settings, harmful = _flatten(result.config), []
+        for advice in diagnosis.advice:
+            question = repr((place, settings, advice.overrides))
+            if question not in answers:
+                answers[question] = _has_hurt(advice, settings, siblings[place])
+            if answers[question]:
+                harmful.append(advice)
+
+        remarks = [*diagnosis.remarks, *_remark_on_followed_advice(result, settings, siblings[place])]
+        if harmful:
+            moves = "; ".join(_format_move(advice.overrides) for advice in harmful)
+            remarks.append(f"Not advised, because such a change lowered the score of other runs here: {moves}.")
+        update = {"advice": [advice for advice in diagnosis.advice if advice not in harmful], "remarks": remarks}
+        checked.append(result.model_copy(update={"diagnosis": diagnosis.model_copy(update=update)}))
+    return checked
 
 
-def _describe_dropped(harmful: list[Advice]) -> str:
-    moves = (" ".join(format_override(*change) for change in advice.overrides.items()) for advice in harmful)
-    return f"Not advised, because such a change lowered the score of other runs in this folder: {'; '.join(moves)}."
+def _remark_on_followed_advice(result: Result, settings: dict[str, Any], siblings: list[Sibling]) -> Iterator[str]:
+    """Say so if this run is what a sibling with the same seed advised, and scores worse than that sibling."""
+    if result.best is None or result.metric not in result.best.val:
+        return
+    sign, score = direction(result.metric), result.best.val[result.metric]
+    better = (sibling for sibling in siblings if sibling.seed == result.seed and sibling.merit > sign * score)
+    for sibling in better:
+        for changes in sibling.advised:
+            targets = [_to_position(key, value, value) for key, value in changes.items()]
+            if not changes.keys().isdisjoint(NEVER_JUDGED) or _locate(settings, changes) != targets:
+                continue
+            if _describe_rest(settings, changes) == _describe_rest(sibling.settings, changes):
+                yield (
+                    f"The advised {_format_move(changes)} did not help. Without it, the validation score was "
+                    f"{formatted(result.metric, sign * sibling.merit)}, against {formatted(result.metric, score)} here."
+                )
+                return
+
+
+def _format_move(changes: dict[str, Any]) -> str:
+    return " ".join(format_override(*change) for change in changes.items())
+
+
+def _describe_rest(settings: dict[str, Any], changes: dict[str, Any]) -> str:
+    """Return a text that is equal for settings that differ only in the keys of the changes."""
+    prefixes = tuple(f"{key}." for key in changes)
+    return repr(
+        sorted(item for item in settings.items() if item[0] not in changes and not item[0].startswith(prefixes))
+    )
 
 
 def _flatten(config: dict[str, Any]) -> dict[str, Any]:
@@ -90,7 +122,8 @@ def _read_siblings(folder: Path, split_id: str, metric: str) -> Iterator[Sibling
                 merit = -math.inf
                 if stored["status"] == "done":
                     merit = float(stored["best"]["val"][metric]) * direction(metric)
-                yield Sibling(_flatten(stored["config"]), merit)
+                advised = [dict(advice["overrides"]) for advice in stored["diagnosis"]["advice"]]
+                yield Sibling(_flatten(stored["config"]), merit, stored["seed"], advised)
 
 
 def _has_hurt(advice: Advice, settings: dict[str, Any], siblings: list[Sibling]) -> bool:
@@ -113,18 +146,12 @@ def _measure_gains(changes: dict[str, Any], settings: dict[str, Any], siblings: 
     targets = [_to_position(key, value, value) for key, value in changes.items()]
     signs = [1 if target >= start else -1 for target, start in zip(targets, _locate(settings, changes))]
     goal = tuple(sign * target for sign, target in zip(signs, targets))
-    prefixes = tuple(f"{key}." for key in changes)
-
-    def describe_rest(flat: dict[str, Any]) -> str:
-        return repr(
-            sorted(item for item in flat.items() if item[0] not in changes and not item[0].startswith(prefixes))
-        )
 
     groups: dict[str, dict[tuple[float, ...], list[float]]] = defaultdict(lambda: defaultdict(list))
     for sibling in siblings:
         position = tuple(sign * value for sign, value in zip(signs, _locate(sibling.settings, changes)))
         if all(value <= limit for value, limit in zip(position, goal)):
-            groups[describe_rest(sibling.settings)][position].append(sibling.merit)
+            groups[_describe_rest(sibling.settings, changes)][position].append(sibling.merit)
 
     gains = {}
     for rest, merits in groups.items():
@@ -134,7 +161,7 @@ def _measure_gains(changes: dict[str, Any], settings: dict[str, Any], siblings: 
         ]
         if before and not math.isnan(gain := fmean(merits[after]) - fmean(merits[before[-1]])):
             gains[rest] = gain
-    own = describe_rest(settings)
+    own = _describe_rest(settings, changes)
     return [gains[own]] if own in gains else list(gains.values())  # the run's own neighbours know best
 
 

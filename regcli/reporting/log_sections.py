@@ -91,7 +91,9 @@ def _draw_overlays(logs: Sequence[LogDiagnosis], names: Sequence[str]) -> Iterat
     for log, name in zip(logs, names):
         for curve in log.curves:
             if curve.val:
-                by_quantity.setdefault((curve.name, log.unit), []).append((name, log, curve.val))
+                in_percent = "accuracy" in curve.name and any(1 < value <= 100 for value in curve.val)
+                values = [value / 100 for value in curve.val] if in_percent else curve.val
+                by_quantity.setdefault((curve.name, log.unit), []).append((name, log, values))
     for (quantity, unit), lines in by_quantity.items():
         if len(lines) < 2:
             continue
