@@ -1,6 +1,6 @@
 """Time and memory at a size and at ten times that size: python benchmarks/scale.py [CASE...]
 
-The cases are images, rows, columns and compare. Memory is the peak of private pages; pages of the mapped cache are
+The cases are images, rows, columns, wide and compare. Memory is the peak of private pages; pages of the mapped cache are
 the system's to drop, and are not counted. The inputs are synthetic.
 """
 
@@ -79,6 +79,7 @@ CASES = {
         100_000,
     ),
     "columns": ("Columns of 1,000 rows, an epoch", lambda width: table(1000, width), 500),
+    "wide": ("Columns of 40 rows, an epoch", lambda width: table(40, width), 1999),
     "compare": ("Runs under `compare`", compare, 500),
 }
 

@@ -201,7 +201,9 @@ def dates(table: Table, name: str, fallback: Order | None, utc: bool = False) ->
     """Return days since 1970, and NaN where a cell is not a date. A UTC offset is ignored unless `utc` is set."""
     text = table.column(name).str.replace(r"(\d)T(\d)", "${1} ${2}").str.replace(r"^(\d{4}-\d\d)$", "${1}-01")
     text = text.str.replace(r"^(\w+)[-/. ](\d\d?|[A-Za-z]+),?[-/. ](\d+)", "${1}-${2}-${3}")
-    if not utc:
+    if utc:  # stored runs that convert to UTC also have a workbook's times of day as dates
+        text = text.str.replace(r"^(\d\d:\d\d:\d\d)", "1899-12-31 ${1}")
+    else:
         text = text.str.replace(UTC_OFFSET, "${1}")
     day_and_month = "%m-%d" if date_order(table, name, fallback) == "mdy" else "%d-%m"
     spellings = {
