@@ -1,7 +1,7 @@
 """Time and memory at a size and at ten times that size: python benchmarks/scale.py [CASE...]
 
-The cases are images, rows, columns, wide and compare. Memory is the peak of private pages; pages of the mapped cache are
-the system's to drop, and are not counted. The inputs are synthetic.
+The cases are images, rows, columns, wide and compare. Memory is the peak of private pages; pages of the mapped cache
+are the system's to drop, and are not counted. The inputs are synthetic.
 """
 
 import json

@@ -151,6 +151,12 @@ def test_every_row_gets_one_output_row_with_its_id(model, monkeypatch, held):
     assert evaluate(model, Path("gaps.csv")).scores == pytest.approx(clean[1].scores)
 
 
+def test_a_last_row_with_only_an_id_is_not_a_footer(model):
+    with new_rows().open("a") as file:
+        file.write("C99,,,,,,\n")
+    assert model.predict("new.csv").ids[-1] == "C99"
+
+
 def test_evaluate_counts_the_examples_that_were_trained_on(model):
     [overlap] = evaluate(model, Path(model.results[0].config["data"]["path"])).findings
     assert overlap.text.startswith(f"{model.results[0].examples['train']} of these 400")

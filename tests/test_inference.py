@@ -15,8 +15,9 @@ from safetensors.torch import load_file
 
 import regcli
 from regcli import UserError
+from regcli.inference.evaluation import evaluate
 from regcli.inference.export import export
-from regcli.inference.predictions import evaluate, write_predictions
+from regcli.inference.predictions import write_predictions
 from regcli.starter.config_file import write_starter
 
 NETWORK = """from pathlib import Path

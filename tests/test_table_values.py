@@ -216,6 +216,15 @@ def test_a_time_stamp_keeps_the_clock_as_written():
     assert_same(table(frame("offsets.csv", x=offsets)), table(frame(x=stamps)))
 
 
+def test_numbers_can_be_declared_dates():
+    days = [datetime.date(2024, 3, 1) + datetime.timedelta(n) for n in range(N)]
+    clean = table(frame("clean.csv", x=days))
+    for spelt in ([f"{day:%Y%m%d}" for day in days], 45352 + np.arange(N)):
+        assert_same(table(frame(x=spelt), types={"x": "date"}), clean)
+    with pytest.raises(UserError, match=r"not a date.*data\.types"):
+        table(frame(x=["red", "blue"] * 150), types={"x": "date"})
+
+
 def test_labels_spelt_differently_in_two_files():
     frame(label=[">50K", "<=50K"] * 150)
     dotted = table(test=frame("test.csv", x=X + 0.001, label=[">50K.", "<=50K."] * 150))

@@ -41,10 +41,12 @@ def read_inputs(
         raise UserError(f"{path} does not exist.")
     first = preprocessings[0]
     length = max(1, min(4096, VALUES_AT_ONCE // math.prod(first.shape)))
+    if not first.images:  # rows are prepared column by column, which is slow for only a few of them
+        length = max(length, 256)
     if first.columns:
         from regcli.inference.table_inputs import read_rows
 
-        return read_rows(path, data, preprocessings, check)
+        return read_rows(path, data, preprocessings, length, check)
     if path.suffix.lower() == ".npz":
         x = arrays.read_inputs(path)
     elif first.images:
@@ -61,7 +63,6 @@ def read_inputs(
 
 
 def _batch_array(x: np.ndarray, preprocessings: Sequence[Preprocessing], length: int) -> Iterator[InputBatch]:
-    length = length if x.ndim > 2 else max(length, 256)
     for start in range(0, len(x), length):
         some = x[start : start + length]
         yield InputBatch(

@@ -16,11 +16,10 @@ from regcli.inference.new_data import NewDataCheck
 from regcli.store.preprocessing import Preprocessing
 
 ROWS_HELD = 50_000
-ROWS_AT_ONCE = 1024
 
 
 def read_rows(
-    path: Path, data: Data, preprocessings: Sequence[Preprocessing], check: NewDataCheck
+    path: Path, data: Data, preprocessings: Sequence[Preprocessing], length: int, check: NewDataCheck
 ) -> Iterator[InputBatch]:
     """Yield every row of the file, counted from 1. An empty row keeps its place, and is marked unreadable."""
     first, done = preprocessings[0], 0
@@ -30,8 +29,8 @@ def read_rows(
         check.add_table(table)
         id_column, rows = _find_id_column(table, first), table.with_empty_rows()
         ids = table.raw[id_column].fill_null("").to_list() if id_column else []
-        for start in range(0, len(rows), ROWS_AT_ONCE):
-            some = rows[start : start + ROWS_AT_ONCE]
+        for start in range(0, len(rows), length):
+            some = rows[start : start + length]
             numbers = [str(done + start + n + 1) for n in range(len(some))]
             yield InputBatch(
                 numbers,

@@ -60,7 +60,8 @@ def _describe(split: Split, dataset: Dataset, data: Data) -> tuple[np.ndarray, l
         described = [_describe_image(split.x[row]) for row in rows]
         names = [name for name, values in zip(IMAGE_TRAITS, described[0]) for _ in values]
         return np.array([np.concatenate(traits) for traits in described]), names, groups
-    places, names = [], []
+    places: list[int] = []
+    names = []
     for one in list_inputs(preprocessing):
         is_time = one.name.casefold() == (data.time or "").casefold() or (one.column and one.column.kind == "date")
         if not (data.time and is_time):  # a split by time differs in time by design

@@ -24,6 +24,7 @@ DATE_LIKE = (
     r"|\d\d?[- ][A-Za-z]{3,9}[- ]\d\d|[A-Za-z]{3,9} \d\d?,? \d{4})"
 )
 TIMES = ("", " %H:%M:%S%.f", " %H:%M", " %I:%M:%S %p", " %I:%M %p", " %H:%M:%S%.f%#z")
+SERIAL_OF_1970 = 25_569
 UTC_OFFSET = r"(:\d\d(?:\.\d+)?|[AP]M) ?(?:Z|UTC|GMT|(?:UTC|GMT)?[-+]\d\d(?::?\d\d)?)$"
 
 
@@ -68,7 +69,7 @@ def _has_commas(table: Table) -> bool:
 def zero_padded_columns(table: Table) -> set[str]:
     """Return the columns that have a whole number with a leading zero, such as 01234."""
     padded = flatten(table.cells).str.contains(r"^0\d+$").fill_null(False).to_numpy().reshape(-1, len(table))
-    return {name for name, found in zip(table.cells.columns, padded.any(1)) if found}
+    return {name for name, found in zip(table.cells.columns, padded) if found.any()}
 
 
 def is_filled(table: Table, name: str) -> np.ndarray:
@@ -201,17 +202,17 @@ def dates(table: Table, name: str, fallback: Order | None, utc: bool = False) ->
     """Return days since 1970, and NaN where a cell is not a date. A UTC offset is ignored unless `utc` is set."""
     text = table.column(name).str.replace(r"(\d)T(\d)", "${1} ${2}").str.replace(r"^(\d{4}-\d\d)$", "${1}-01")
     text = text.str.replace(r"^(\w+)[-/. ](\d\d?|[A-Za-z]+),?[-/. ](\d+)", "${1}-${2}-${3}")
-    if utc:  # stored runs that convert to UTC also have a workbook's times of day as dates
-        text = text.str.replace(r"^(\d\d:\d\d:\d\d)", "1899-12-31 ${1}")
-    else:
-        text = text.str.replace(UTC_OFFSET, "${1}")
+    # Stored runs that convert to UTC also took a workbook's times of day for dates.
+    old, new = (r"^(\d\d:\d\d:\d\d)", "1899-12-31 ${1}") if utc else (UTC_OFFSET, "${1}")
+    text = text.str.replace(old, new).str.replace(r"^(\d{4})(\d\d)(\d\d)$", "${1}-${2}-${3}")
     day_and_month = "%m-%d" if date_order(table, name, fallback) == "mdy" else "%d-%m"
     spellings = {
         r"^\d{4}-": ["%Y-%m-%d"],
         r"^\w{1,2}-\w+-\d\d\b": [f"{day_and_month}-%y", "%d-%B-%y"],
         r"^(\d\d?|[A-Za-z]+)-\w+-\d{4}": [f"{day_and_month}-%Y", "%d-%B-%Y", "%B-%d-%Y"],
     }
-    days = np.full(len(text), np.nan)
+    serials = text.str.extract(r"^(\d{5}(\.\d+)?)$").cast(pl.Float64)  # a spreadsheet's days since 1899-12-30
+    days = serials.to_numpy() - SERIAL_OF_1970
     for pattern, formats in spellings.items():
         rows = np.flatnonzero(text.str.contains(pattern).fill_null(False).to_numpy())
         for spelling in (date + time for date in formats for time in TIMES):

@@ -130,6 +130,8 @@ def _fit_number(table: Table, name: str, kind: Any, rows: np.ndarray, data: Data
         column = Column(name=name, kind=kind, decimal=cells.decimal_mark(table, name) if kind == "number" else None)
     values = read_values(table, rows, column)
     present = values[~np.isnan(values)]
+    if not len(present) and name in table.types and (filled := cells.is_filled(table, name)).any():
+        raise table.cell_error(name, int(filled.argmax()), f"is not a {kind}, nor is any other cell. Check data.types.")
     if kind == "number" and len(present):
         codes = [] if table.declares_missing(name) else anomalies.find_missing_codes(present)
         measured = present[~np.isin(present, codes)] if codes else present

@@ -87,7 +87,8 @@ def _trim(cells: pl.Series) -> pl.Series:
 def _read_parquet(path: Path, whole: bool) -> Iterator[pl.DataFrame]:
     """Yield the names first, as a header row would give them."""
     stored = pl.scan_parquet(path, glob=False)
-    names, columns = [], []
+    names: list[str] = []
+    columns = []
     for place, (name, dtype) in enumerate(stored.collect_schema().items()):
         if dtype.is_nested() or dtype == pl.Binary:
             continue

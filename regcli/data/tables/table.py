@@ -151,9 +151,9 @@ def _gather(path: Path, grids: Iterator[pl.DataFrame], rows: int) -> Iterator[tu
     held, empty, count, size = [pl.DataFrame({LINE: []}, {LINE: pl.Int64})], [np.zeros(0, np.int64)], 0, 0.0
     for grid in grids:
         cells = flatten(grid.drop(LINE))
-        size += (len(cells) + grid.height) * CELL_BYTES + cells.str.len_bytes().cast(pl.Int64).sum()
+        size += (len(cells) + grid.height) * CELL_BYTES + int(cells.str.len_bytes().cast(pl.Int64).sum())
         require_memory(path, size)
-        filled = cells.is_not_null().to_numpy().reshape(-1, grid.height).any(0)
+        filled = np.logical_or.reduce(cells.is_not_null().to_numpy().reshape(-1, grid.height))
         empty.append(grid[LINE].to_numpy()[~filled])
         held.append(grid if filled.all() else grid.filter(filled))
         count += held[-1].height
@@ -199,6 +199,8 @@ def _count_footer(body: pl.DataFrame) -> int:
     for count, row in enumerate(reversed(rows)):
         place, first = next((n, cell) for n, cell in enumerate(row) if cell is not None)
         is_remark = width > 2 and place == 0 and sum(cell is not None for cell in row) == 1 and _is_text(row)
+        if is_remark and " " not in first:  # one word below other words is the id of a row with no values
+            is_remark = not _is_text([other[0] for other in rows])
         is_total = re.fullmatch(r"(grand )?totals?:?|sum:?", first, re.IGNORECASE)
         recurs = sum(other[place] == first for other in rows) > 1
         if recurs or not (is_remark or is_total):
