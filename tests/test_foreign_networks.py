@@ -82,6 +82,13 @@ def test_freeze_trains_both_heads():
     assert {name.split(".")[2] for name, p in network.named_parameters() if p.requires_grad} == {"head", "head_dist"}
 
 
+@pytest.mark.parametrize(("stages", "trained"), [(0, {"fc"}), (2, {"layer3", "layer4", "fc"})])
+def test_unfreeze_trains_the_last_stages_at_a_safe_rate(stages, trained):
+    model = {"name": "resnet10t", "pretrained": True, "freeze": True, "unfreeze": stages}
+    assert {name.split(".")[2] for name, p in build({"model": model}).named_parameters() if p.requires_grad} == trained
+    assert load(DIGITS, {"model": model})[0].train.learning_rate == (1e-4 if stages else 3e-3)
+
+
 def test_dropout_sets_the_networks_own_layers():
     config = load(DIGITS, {"model": "net.py:regularized", "regularizers.dropout": 0.2})[0]
     assert own_regularizers(config, PREPROCESSING) == {"dropout": 0.5, "batch_norm": True}
@@ -89,6 +96,8 @@ def test_dropout_sets_the_networks_own_layers():
     assert [layer.p for layer in own.modules() if "Dropout" in type(layer).__name__] == [0.2]
     assert isinstance(own[2], nn.BatchNorm1d)
     assert torch.equal(own[2].running_var, torch.ones(9))  # the trial passes left no trace
+    stripped = build({"model": {"name": "net.py:regularized", "strip": ["dropout", "batch_norm"]}})[1]
+    assert [type(layer) for layer in stripped] == [nn.Flatten, nn.Linear, nn.Identity, nn.Identity, nn.Linear]
 
 
 def test_image_size_is_advised_only_where_it_helps():

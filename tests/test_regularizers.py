@@ -164,9 +164,10 @@ STACKABLE = {name: True for name, kind in REGULARIZERS.items() if kind.stackable
         },
         {"data": "curve", "model": {"name": "polynomial"}, "train.loss": "mae"},
         {"data": "curve", "model.bins": 8},
+        {"data": "curve", "model.name": "tabular", "train.optimizer": "muon", "regularizers": {"l2": 0.01, "ema": 0.9}},
         {"train.class_weights": "balanced", "data.limit": None, "data.folds": 4, "train.epochs": 1},
     ],
-    ids=["regularizers", "muon", "folds", "polynomial", "bins", "class weights"],
+    ids=["regularizers", "muon", "folds", "polynomial", "bins", "tabular", "class weights"],
 )
 def test_a_run_in_a_stack_equals_the_run_alone(overrides):
     together = regcli.train(STACKED, overrides, seeds=1 if "data.folds" in overrides else 4, workers=1, device="cpu")

@@ -15,8 +15,10 @@ import numpy as np
 from regcli.store.preprocessing import Preprocessing
 from regcli.store.records import Scores
 
-LOWER_IS_BETTER = ("loss", "rmse", "mae", "distance")
-PLAIN_MEANS = ("loss", "accuracy", "mae", "distance")  # an example's term does not depend on the others
+LOWER_IS_BETTER = ("loss", "calibrated_loss", "rmse", "mae", "distance")
+# Metrics in which an example's term does not depend on the other examples.
+PLAIN_MEANS = ("loss", "calibrated_loss", "accuracy", "mae", "distance")
+TRIAL_SCALES = (0.3, 0.45, 0.6, 0.8, 1.0, 1.3)  # of the logits, for `calibrated_loss`
 COUNTING_METRICS = ("accuracy", "balanced_accuracy", "f1")  # these move in steps of one example
 
 
@@ -51,7 +53,9 @@ def sparse_outputs(logits: np.ndarray, y: np.ndarray) -> np.ndarray:
     return np.stack([classes, np.take_along_axis(log_probabilities(logits), classes, 1)], 2).astype(np.float32)
 
 
-def predicted_classes(outputs: np.ndarray) -> np.ndarray:
+def predicted_classes(outputs: np.ndarray, offsets: Sequence[float] = ()) -> np.ndarray:
+    if len(offsets):
+        return (outputs + np.array(offsets)).argmax(1)
     return outputs[:, 1, 0].astype(np.int64) if outputs.ndim == 3 else outputs.argmax(1)
 
 
@@ -68,6 +72,7 @@ class Scorer:
     absolute: bool = False  # whether the regression loss is |ŷ−y|
     target_mean: tuple[float, ...] = ()
     log_targets: bool = False  # whether logarithms were standardized; the loss is on those, and other metrics are not
+    offsets: tuple[float, ...] = ()  # added to the logits before the largest is taken as the predicted class
 
     @classmethod
     def of(cls, preprocessing: Preprocessing, loss: str | None) -> Scorer:
@@ -101,7 +106,11 @@ class Scorer:
 
     def terms(self, metric: str, outputs: np.ndarray, y: np.ndarray) -> np.ndarray:
         with np.errstate(all="ignore"):
-            return self._regression(metric, outputs, y) if self.target_std else _classification(metric, outputs, y)
+            return (
+                self._regression(metric, outputs, y)
+                if self.target_std
+                else _classification(metric, outputs, y, self.offsets)
+            )
 
     def _regression(self, metric: str, outputs: np.ndarray, y: np.ndarray) -> np.ndarray:
         error = outputs.astype(np.float64) - y
@@ -127,13 +136,15 @@ def _mean(terms: np.ndarray) -> float:
     return float(f"{terms.sum() / len(terms):.12g}")
 
 
-def _classification(metric: str, outputs: np.ndarray, y: np.ndarray) -> np.ndarray:
+def _classification(metric: str, outputs: np.ndarray, y: np.ndarray, offsets: Sequence[float]) -> np.ndarray:
     count, sparse = len(y), outputs.ndim == 3
     if metric == "loss":
         return -outputs[:, 0, 1].astype(np.float64) if sparse else -log_probabilities(outputs)[np.arange(count), y]
+    if metric == "calibrated_loss":  # without the part that is mere overconfidence, which calibration removes
+        return min((_classification("loss", scale * outputs, y, ()) for scale in TRIAL_SCALES), key=np.sum)
     if metric == "auc":
         return np.full(count, np.nan) if sparse else _auc(log_probabilities(outputs), y)
-    predicted = predicted_classes(outputs)
+    predicted = predicted_classes(outputs, offsets)
     correct = (predicted == y) * 1.0
     if metric == "accuracy":
         return correct

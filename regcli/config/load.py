@@ -22,7 +22,7 @@ from regcli.settings import Range
 ConfigSource = Path | str | Mapping[str, Any] | None
 QUICKSTART = Path(__file__).with_name("quickstart.yaml")
 # An override of one of these drops the file's settings that no longer apply.
-SWITCH_KEYS = ("model.name", "model.pretrained", "train.optimizer", "data.task")
+SWITCH_KEYS = ("model.name", "model.pretrained", "model.freeze", "train.optimizer", "data.task")
 
 logger = logging.getLogger("regcli")
 
@@ -140,10 +140,13 @@ def _remove_defaults(document: Document) -> Document:
     listed = document.get("from_defaults")
     if not isinstance(listed, list):
         return document
-    choices = ("data.source", "model.name", "train.optimizer", "train.schedule")
-    defaults = dependent_defaults(*(keys.value_at(document, key) for key in choices))
-    unedited = [key for key in defaults if key in listed and str(keys.value_at(document, key)) == str(defaults[key])]
+    defaults = dependent_defaults(lambda key: keys.value_at(document, key))
+    unedited = [key for key in defaults if key in listed and _reads_as(keys.value_at(document, key), defaults[key])]
     return keys.changed(document, dict.fromkeys([*unedited, "from_defaults"]))
+
+
+def _reads_as(written: object, default: object) -> bool:
+    return str(written).lower() == str(default).lower()
 
 
 def _drop_settings_after_switch(config: Config, written: Document, origin: Origin) -> Config:

@@ -47,10 +47,10 @@ def find_contradictions(config: Config, problem: Problem) -> Iterator[tuple[str,
         yield "model.name", f'unknown model "{name}". Did you mean "{near[0]}"?'
     if name.endswith(".py"):
         yield "model.name", f"also name the function that builds the network: {name}:FUNCTION."
-    if problem.images is False and name not in ("mlp", "polynomial") and not model.file:
-        yield "model.name", f"{name} needs images. Use mlp for rows of numbers."
-    if problem.images and name == "polynomial":
-        yield "model.name", "polynomial needs rows of numbers. Use cnn for images."
+    if problem.images is False and name not in ("mlp", "tabular", "polynomial") and not model.file:
+        yield "model.name", f"{name} needs images. Use tabular or mlp for rows of numbers."
+    if problem.images and name in ("tabular", "polynomial"):
+        yield "model.name", f"{name} needs rows of numbers. Use cnn for images."
     if model.depth == 0 and name in ("cnn", "resnet", "polynomial"):
         yield "model.depth", f"{name} needs a depth of at least 1."
 
@@ -76,6 +76,10 @@ def _find_inapplicable_model_settings(config: Config, problem: Problem) -> Itera
         yield "model.pretrained", "only timm models, such as resnet18, have published weights"
     if model.freeze and (not model.pretrained or built_in or model.file):
         yield "model.freeze", "it would freeze random weights. It needs a timm model with pretrained: true"
+    if model.unfreeze and not (model.freeze and model.pretrained and not built_in and not model.file):
+        yield "model.unfreeze", "it applies only to a pretrained model with freeze: true"
+    if model.strip and not model.file:
+        yield "model.strip", "it applies only to your own network, given as FILE.py:FUNCTION"
     if model.convolutions and model.name != "cnn":
         yield "model.convolutions", "it applies only to a cnn"
     if model.bins and (model.name != "mlp" or problem.images):
@@ -92,6 +96,8 @@ def _find_inapplicable_train_settings(config: Config, problem: Problem) -> Itera
         yield "train.loss", "it applies only to regression; classification uses cross-entropy"
     if train.class_weights and problem.classification is False:
         yield "train.class_weights", "a regression has no classes"
+    if train.calibrate and problem.classification is False and "train.calibrate" not in config.from_defaults:
+        yield "train.calibrate", "a regression has no probabilities"
     if train.metric and problem.classification is not None:
         metrics = (*(CLASS_METRICS if problem.classification else REGRESSION_METRICS), "loss")
         if train.metric not in metrics:

@@ -1,7 +1,8 @@
 """Every setting, with its type, range, default and meaning."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from operator import attrgetter
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
@@ -18,11 +19,11 @@ from regcli.config.data import IMAGE_SOURCES, PUBLISHED_SETS, SYNTHETIC_SOURCES,
 from regcli.config.snapshot import Snapshot
 from regcli.errors import UserError
 from regcli.regularizers import REGULARIZERS, Regularizer
-from regcli.regularizers.base import OFF, Problem
+from regcli.regularizers.base import OFF, ON, Problem
 from regcli.settings import Range, Settings
 
 # The default (width, depth) of each built-in network.
-NETWORKS = {"mlp": (128, 2), "cnn": (32, 3), "resnet": (32, 3), "polynomial": (None, 3)}
+NETWORKS = {"mlp": (128, 2), "tabular": (128, 3), "cnn": (32, 3), "resnet": (32, 3), "polynomial": (None, 3)}
 CLASS_METRICS = ("accuracy", "balanced_accuracy", "f1", "auc")
 REGRESSION_METRICS = ("rmse", "mae", "r2", "distance")
 
@@ -40,29 +41,45 @@ Dimension = Annotated[
 ]
 
 
-NEUTRAL = {"model.bins": 0, "model.convolutions": 1}  # values that are the same as leaving the key out
+NEUTRAL = {
+    "model.bins": 0,
+    "model.convolutions": 1,
+    "model.unfreeze": 0,
+}  # values that are the same as leaving the key out
 
 
-def dependent_defaults(source: object, model: object, optimizer: object, schedule: object) -> dict[str, Any]:
-    """Return the defaults that depend on the data source, the model's name, the optimizer and the schedule."""
-    default_model = "cnn" if source in IMAGE_SOURCES else "mlp"
-    width, depth = NETWORKS.get(str(model or default_model), (None, None))
+def dependent_defaults(value_of: Callable[[str], Any]) -> dict[str, Any]:
+    """Return the defaults that depend on other settings. `value_of` gives the value of a dotted key, or None."""
+    default_model = "cnn" if value_of("data.source") in IMAGE_SOURCES else "mlp"
+    model = str(value_of("model.name") or default_model)
+    width, depth = NETWORKS.get(model, (None, None))
+    learning_rate = 0.05 if value_of("train.optimizer") == "sgd" else 0.003
+    if _is_true(value_of("model.pretrained")) and (
+        not _is_true(value_of("model.freeze")) or str(value_of("model.unfreeze") or 0) != "0"
+    ):
+        learning_rate = 0.002 if value_of("train.optimizer") == "sgd" else 0.0001  # more would undo the pretraining
     defaults = {
         "model.name": default_model,
         "model.width": width,
         "model.depth": depth,
-        "train.learning_rate": 0.05 if optimizer == "sgd" else 0.003,
-        "train.warmup": 0.0 if schedule == "constant" else 0.05,
+        "train.learning_rate": learning_rate,
+        "train.warmup": 0.0 if value_of("train.schedule") == "constant" else 0.05,
     }
+    if model == "tabular":
+        defaults |= {"train.select": "loss", "train.calibrate": True}
     return {key: value for key, value in defaults.items() if value is not None}
+
+
+def _is_true(value: object) -> bool:
+    return str(value).lower() in ON
 
 
 class Model(Settings):
     name: str | None = Field(
         None,
         description=(
-            "The network: mlp, cnn, resnet, polynomial, a timm model's name, or FILE.py:FUNCTION for your own. "
-            "Default: cnn for images, otherwise mlp."
+            "The network: mlp, tabular, cnn, resnet, polynomial, a timm model's name, or FILE.py:FUNCTION for your "
+            "own. Default: cnn for images, otherwise mlp."
         ),
     )
     width: int | None = Field(
@@ -70,7 +87,7 @@ class Model(Settings):
         ge=1,
         le=1_000_000,
         description=(
-            "The units in each hidden layer of an mlp (default: 128), "
+            "The units in each hidden layer of an mlp or the tabular network (default: 128), "
             "or the channels in the first block of a cnn or resnet (default: 32)."
         ),
     )
@@ -79,8 +96,8 @@ class Model(Settings):
         ge=0,
         le=1000,
         description=(
-            "The hidden layers of an mlp (default: 2; 0 is a linear model), the blocks of a cnn or resnet "
-            "(default: 3), or the degree of a polynomial (default: 3)."
+            "The hidden layers of an mlp (default: 2; 0 is a linear model) or the tabular network (3), "
+            "the blocks of a cnn or resnet (3), or the degree of a polynomial (3)."
         ),
     )
     convolutions: int | None = Field(
@@ -98,6 +115,9 @@ class Model(Settings):
             "so that the network can follow sharp changes as trees do."
         ),
     )
+    strip: tuple[Literal["dropout", "batch_norm", "stochastic_depth"], ...] | None = Field(
+        None, description="For your own network: remove its layers of these kinds. `ablate` uses this."
+    )
     pretrained: bool = Field(
         False,
         description="Start a timm model from its published weights (transfer learning), with their normalization.",
@@ -105,7 +125,9 @@ class Model(Settings):
     freeze: bool = Field(
         False, description="Train only the last layer of a pretrained model. Batch-norm statistics stay fixed too."
     )
-
+    unfreeze: int | None = Field(
+        None, ge=0, description="With freeze: also fine-tune this many of the last stages of the backbone."
+    )
     mirror: bool = Field(
         False, description="Test-time augmentation: average the outputs for an image and its mirror image."
     )
@@ -115,7 +137,7 @@ class Model(Settings):
     def _read_short_form(cls, value: Any) -> Any:
         return {"name": value} if isinstance(value, str) else value
 
-    @field_validator("bins", "convolutions")
+    @field_validator("bins", "convolutions", "unfreeze")
     @classmethod
     def _treat_neutral_as_absent(cls, value: int | None, field: ValidationInfo) -> int | None:
         return None if value == NEUTRAL[f"model.{field.field_name}"] else value
@@ -134,7 +156,11 @@ class Train(Settings):
         description="The optimizer. adam and adamw are the same, because weight decay is set under regularizers.",
     )
     learning_rate: float | None = Field(
-        None, gt=0, le=1e30, description="The peak learning rate. Default: 0.05 for sgd, otherwise 0.003."
+        None,
+        gt=0,
+        le=1e30,
+        description="The peak learning rate. Default: 0.003, or 0.05 for sgd. When pretrained weights are "
+        "fine-tuned, 0.0001, or 0.002 for sgd.",
     )
     momentum: float = Field(0.0, ge=0, lt=1, description="The momentum of sgd.")
     schedule: Literal["cosine", "linear", "constant"] = Field(
@@ -156,8 +182,22 @@ class Train(Settings):
     metric: Metric | None = Field(
         None,
         description=(
-            "The metric that picks the best epoch and ranks runs. Default: accuracy, or balanced_accuracy if one class "
-            "is 4 times as large as another, or rmse for regression."
+            "The metric that scores and ranks runs. Default: accuracy, or balanced_accuracy if one class is 4 times as "
+            "large as another, or rmse for regression. f1 is the macro average over the classes."
+        ),
+    )
+    select: Literal["metric", "loss"] | None = Field(
+        None,
+        description=(
+            "What picks the best epoch and drives early stopping. The validation loss is less noisy than a metric "
+            "that counts examples. Default: loss for the tabular network, otherwise metric."
+        ),
+    )
+    calibrate: bool | None = Field(
+        None,
+        description=(
+            "For classification: calibrate the probabilities on the validation data, and choose the decision "
+            "threshold that suits the metric. Default: true for the tabular network, otherwise false."
         ),
     )
     class_weights: Literal["balanced"] | None = Field(
@@ -254,8 +294,8 @@ class Config(Settings):
 
     def resolved(self) -> Self:
         """Return the config with its dependent defaults filled in, and listed in `from_defaults`."""
-        defaults = dependent_defaults(self.data.source, self.model.name, self.train.optimizer, self.train.schedule)
-        sections = {"model": self.model, "train": self.train}
+        defaults = dependent_defaults(lambda key: attrgetter(key)(self))
+        sections = {"data": self.data, "model": self.model, "train": self.train}
         filled = []
         for key, default in defaults.items():
             section, field = key.split(".")

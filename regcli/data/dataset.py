@@ -60,6 +60,11 @@ class Dataset:
         return {"train": len(self.train), "val": len(self.val), "test": len(self.test)}
 
     @cached_property
+    def class_counts(self) -> np.ndarray:
+        """The number of training examples of each class."""
+        return np.bincount(self.train.y, minlength=len(self.preprocessing.classes))
+
+    @cached_property
     def train_sample(self) -> Split:
         """Fixed, unaugmented training examples, scored exactly as validation is, so that the gap is like for like."""
         # Images are costly to score, and a sample much larger than the validation set would not sharpen the gap.

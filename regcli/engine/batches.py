@@ -41,6 +41,11 @@ def batch_sizes(examples: int, batch_size: int) -> list[int]:
     return [batch_size] * full + ([rest] if rest else [])
 
 
+def balanced_class_weights(counts: np.ndarray) -> np.ndarray:
+    """Return a weight for each class, such that all classes count equally and the mean over the examples is 1."""
+    return counts.sum() / (np.count_nonzero(counts) * counts.clip(1))
+
+
 class Inputs:
     """Turns stored examples into network inputs, for training, evaluation, prediction and export alike."""
 
@@ -88,7 +93,11 @@ class BatchLoader:
         order = streams.host("order").permutation(len(self.split))
         all_sizes = batch_sizes(len(order), config.train.batch_size)
         batches_per_chunk, start = max(1, self.chunk_size // config.train.batch_size), 0
-        class_weights = self._balanced_class_weights() if config.train.class_weights else None
+        class_weights = None
+        if config.train.class_weights:
+            class_weights = balanced_class_weights(
+                np.bincount(self.split.y, minlength=self.inputs.preprocessing.outputs)
+            )
         for first in range(0, len(all_sizes), batches_per_chunk):
             sizes = all_sizes[first : first + batches_per_chunk]
             indices = order[start : start + sum(sizes)]
@@ -146,10 +155,6 @@ class BatchLoader:
 
     def close(self) -> None:
         pass
-
-    def _balanced_class_weights(self) -> np.ndarray:
-        counts = np.bincount(self.split.y, minlength=self.inputs.preprocessing.outputs)
-        return len(self.split) / (np.count_nonzero(counts) * counts.clip(1))
 
 
 class RenderingLoader(BatchLoader):

@@ -15,8 +15,8 @@ from regcli.engine.losses import cross_entropy
 from regcli.engine.optimizers import Optimizer
 from regcli.engine.state import TrainState
 from regcli.engine.step import loss_and_gradients
+from regcli.errors import first_line
 from regcli.models.layers import Dropout, FlattenPixels
-from regcli.models.tracing import first_line
 from regcli.seeds import RandomStreams
 
 TOLERANCE = 0.05  # of each tensor's norm, which allows for TF32

@@ -9,9 +9,8 @@ from regcli.analysis.metrics import sparse_outputs
 from regcli.engine.batches import BatchLoader
 from regcli.engine.run import Run
 from regcli.engine.tensor_files import copy_to_cpu
+from regcli.models.build import MAX_DENSE_CLASSES
 from regcli.store.records import Epoch
-
-MAX_DENSE_CLASSES = 256  # with more, the logits of every example would take more room than all the rest of a run
 
 
 @torch.no_grad()
@@ -20,7 +19,7 @@ def evaluate_epoch(run: Run, running_loss: float) -> None:
     progress, model = run.progress, run.state.eval_model
     epoch = len(progress.history) + 1
     usual_metrics = ("accuracy",) if run.preprocessing.classes else ("rmse", "mae", "r2")
-    metrics = tuple(dict.fromkeys(("loss", *usual_metrics, run.metric)))
+    metrics = tuple(dict.fromkeys(("loss", *usual_metrics, run.metric, progress.selection.metric)))
 
     with run.state.autocast():
         train_outputs, val_outputs = predict(run, run.loaders.train_sample), predict(run, run.loaders.val)

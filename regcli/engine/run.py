@@ -2,18 +2,20 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+import numpy as np
 import torch
 from torch import nn
 
+from regcli.analysis.calibration import decision_offsets
 from regcli.analysis.metrics import Scorer
 from regcli.analysis.selection import Selection
 from regcli.config.schema import Config
 from regcli.data.dataset import Dataset
 from regcli.engine import losses
 from regcli.engine.backbone import load_backbone
-from regcli.engine.batches import BatchLoader, Inputs, RenderingLoader, batch_sizes
+from regcli.engine.batches import BatchLoader, Inputs, RenderingLoader, balanced_class_weights, batch_sizes
 from regcli.engine.device import choose_environment
 from regcli.engine.feature_batches import FeatureSource
 from regcli.engine.optimizers import Optimizer, lr_factor
@@ -21,8 +23,10 @@ from regcli.engine.progress import Progress
 from regcli.engine.state import LossFunction, TrainState
 from regcli.engine.transfer import trains_on_features
 from regcli.errors import SettingError
-from regcli.models.build import build_head, build_network, hidden_weights, require_memory
+from regcli.models.build import build_head, build_network, hidden_weights, is_calibrated, require_memory
 from regcli.models.foreign import with_published_normalization
+from regcli.models.layers import Calibrate
+from regcli.models.table_embedding import TableEmbedding
 from regcli.models.tracing import measure_cost
 from regcli.seeds import RandomStreams
 from regcli.store.folder import RunFolder
@@ -88,6 +92,7 @@ def build_run(
         else build_network(config, preprocessing, streams)
     )
 
+    _fit_layers(model, config, dataset)
     cost = measure_cost(model, shape, preprocessing.outputs)
     sizes = batch_sizes(len(dataset.train), train.batch_size)
     require_memory(sizes[0] * cost.activations * 8)
@@ -107,6 +112,10 @@ def build_run(
     )
 
     metric, scorer = dataset.metric(config), Scorer.of(preprocessing, train.loss)
+    selects_by = "loss" if train.select == "loss" else metric
+    if is_calibrated(config, preprocessing):
+        scorer = replace(scorer, offsets=decision_offsets(metric, dataset.class_counts))
+        selects_by = "calibrated_loss" if train.select == "loss" else metric
     anneals = train.schedule != "constant"
     rules = [regularizer.stopping_rule(train.epochs, anneals) for regularizer in config.using("stopping_rule")]
     return Run(
@@ -123,8 +132,18 @@ def build_run(
         metric=metric,
         scorer=scorer,
         state=state,
-        progress=Progress(train.epochs, Selection(scorer, metric, dataset.val.y, dataset.val.groups), rules),
+        progress=Progress(train.epochs, Selection(scorer, selects_by, dataset.val.y, dataset.val.groups), rules),
     )
+
+
+def _fit_layers(model: nn.Module, config: Config, dataset: Dataset) -> None:
+    """Set those tensors that come from the training data and not from gradients."""
+    for layer in model.children():
+        if isinstance(layer, TableEmbedding):
+            layer.fit(dataset.train.x, dataset.train.rows)
+        if isinstance(layer, Calibrate) and config.train.class_weights:  # undo the weights' pull on the probabilities
+            weights = balanced_class_weights(dataset.class_counts)
+            layer.bias.copy_(torch.from_numpy(-np.log(weights)))
 
 
 def _create_loaders(config: Config, dataset: Dataset, inputs: Inputs, features: FeatureSource | None) -> Loaders:

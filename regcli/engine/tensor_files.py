@@ -1,6 +1,5 @@
 """Files of tensors, with a checksum that shows any damage."""
 
-import zlib
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -11,6 +10,7 @@ from torch import Tensor
 
 from regcli.store import atomic
 from regcli.store.folder import damaged
+from regcli.store.tensor_files import compute_checksum
 
 
 def copy_to_cpu(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
@@ -35,8 +35,4 @@ def read_tensors(file: Path) -> dict[str, Tensor]:
 
 
 def _checksum(tensors: dict[str, Tensor]) -> str:
-    checksum = 0
-    for name in sorted(tensors):
-        checksum = zlib.crc32(name.encode(), checksum)
-        checksum = zlib.crc32(tensors[name].reshape(-1).view(torch.uint8).numpy().data, checksum)
-    return f"{checksum:08x}"
+    return compute_checksum((name, t.reshape(-1).view(torch.uint8).numpy().data) for name, t in tensors.items())

@@ -10,4 +10,4 @@ def trains_on_features(config: Config, dataset: Dataset) -> bool:
         getattr(regularizer, "input", 0) if name == "dropout" else regularizer.overrides("mix") and name != "mixup"
         for name, regularizer in config.regularizers.items()
     )
-    return config.model.freeze and not changes_pixels and not dataset.world
+    return config.model.freeze and not config.model.unfreeze and not changes_pixels and not dataset.world

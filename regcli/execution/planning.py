@@ -20,7 +20,11 @@ def stack_key(job: Job, dataset: Dataset) -> Hashable | None:
     config, preprocessing = job.config, dataset.preprocessing
     model, train, examples = config.model, config.train, len(dataset.train)
     head_only = trains_on_features(config, dataset)
-    if not (head_only or model.name in ("mlp", "polynomial")) or train.precision == "bfloat16" or dataset.world:
+    if (
+        not (head_only or model.name in ("mlp", "tabular", "polynomial"))
+        or train.precision == "bfloat16"
+        or dataset.world
+    ):
         return None
     if not all(regularizer.stackable for regularizer in config.active_regularizers):
         return None
@@ -35,7 +39,9 @@ def stack_key(job: Job, dataset: Dataset) -> Hashable | None:
     settings = train.model_dump_json(exclude={"learning_rate"})
     # Folds may differ in their last batch. (A lone last example joins the batch before it.)
     batches = ("folds", (examples - 2) // train.batch_size) if config.data.folds and train.batch_size > 1 else examples
-    return model.model_dump_json(), settings, shared, batch_norm, preprocessing.shape, preprocessing.outputs, batches
+    columns = [(c.kind, len(c.features), len(c.categories), c.yes_no) for c in preprocessing.columns]
+    inputs_alike = preprocessing.shape, repr(columns) if model.name == "tabular" else None
+    return model.model_dump_json(), settings, shared, batch_norm, inputs_alike, preprocessing.outputs, batches
 
 
 def plan_tasks(jobs: Sequence[tuple[Job, Hashable | None]], workers: int) -> list[Task]:

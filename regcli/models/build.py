@@ -9,8 +9,9 @@ from regcli.config.schema import Config
 from regcli.errors import SettingError
 from regcli.models.builtin import BUILDERS, Architecture, initialize
 from regcli.models.foreign import build_foreign_network, create_foreign_network
-from regcli.models.layers import Dropout, Head, Mirrored
+from regcli.models.layers import Calibrate, Dropout, Head, Mirrored
 from regcli.models.surgery import find_regularizers
+from regcli.models.table_embedding import ColumnLayout, TableEmbedding
 from regcli.models.tracing import first_and_last_layers
 from regcli.regularizers.base import Slots
 from regcli.resources import memory
@@ -18,6 +19,9 @@ from regcli.seeds import RandomStreams, key
 from regcli.store.preprocessing import Preprocessing
 
 BYTES_PER_PARAMETER = 24  # the weight, its gradient, two optimizer moments, the best copy and a checkpoint
+# With more classes, the logits of every example would take more room than all the rest of a run. They are not kept, and
+# so the probabilities cannot be calibrated.
+MAX_DENSE_CLASSES = 256
 NOT_WEIGHTS = ("bias", "token", "embed", "gamma")  # parts of parameter names
 
 
@@ -26,7 +30,7 @@ def build_network(
 ) -> nn.Sequential:
     """Return the config's network on the CPU. `download=False` skips pretrained weights that will be overwritten."""
     model, architecture = config.model, _architecture(config, preprocessing, streams)
-    input_dropout = Dropout(architecture.slots.input_dropout, streams, "input dropout")
+    input_dropout = Dropout(0 if architecture.columns else architecture.slots.input_dropout, streams, "input dropout")
     container = Mirrored if model.mirror else nn.Sequential
     with torch.random.fork_rng([]):  # layers draw their default weights from the global generator
         torch.manual_seed(key(config.seed, "initialization"))
@@ -39,6 +43,8 @@ def build_network(
             network.to(memory_format=torch.channels_last)
         else:
             network = container(input_dropout, build_foreign_network(model, architecture, download))
+    if is_calibrated(config, preprocessing):
+        network.append(Calibrate(preprocessing.outputs))
     if not weights_of(network):
         raise SettingError("model.name", "the network has no weights to train.")
     return network
@@ -51,7 +57,12 @@ def build_head(config: Config, features: int, preprocessing: Preprocessing, stre
             _architecture(config, preprocessing, streams).dropout(0), Head(features, preprocessing.outputs)
         )
     initialize(head, torch.Generator().manual_seed(key(config.seed, "weights")))
-    return head
+    return head.append(Calibrate(preprocessing.outputs)) if is_calibrated(config, preprocessing) else head
+
+
+def is_calibrated(config: Config, preprocessing: Preprocessing) -> bool:
+    """Return whether the network ends in a `Calibrate` layer."""
+    return bool(config.train.calibrate) and 0 < len(preprocessing.classes) <= MAX_DENSE_CLASSES
 
 
 def count_parameters(network: nn.Module) -> int:
@@ -93,6 +104,7 @@ def weights_of(network: nn.Module) -> list[nn.Parameter]:
 def hidden_weights(network: nn.Module, shape: tuple[int, ...]) -> list[nn.Parameter]:
     """Return the weights of all layers but the first and the last."""
     first, last = first_and_last_layers(network, shape)
+    first = [layer for layer in network.children() if isinstance(layer, TableEmbedding)] or first
     outer = {id(parameter) for layer in first + last for parameter in layer.parameters()}
     return [weight for weight in weights_of(network) if id(weight) not in outer]
 
@@ -119,4 +131,5 @@ def _architecture(config: Config, preprocessing: Preprocessing, streams: RandomS
         streams=streams,
         bins=model.bins or 0,
         convolutions=model.convolutions or 1,
+        columns=ColumnLayout.of(preprocessing) if model.name == "tabular" else None,
     )

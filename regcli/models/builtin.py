@@ -1,8 +1,9 @@
-"""The built-in networks: mlp, cnn, resnet and polynomial."""
+"""The built-in networks: mlp, tabular, cnn, resnet and polynomial."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import nn
@@ -19,6 +20,7 @@ from regcli.models.layers import (
 )
 from regcli.models.norm import FoldedNorm
 from regcli.models.pooling import MaxPool
+from regcli.models.table_embedding import ColumnLayout, TableEmbedding
 from regcli.regularizers.base import Slots
 from regcli.seeds import RandomStreams
 
@@ -39,6 +41,7 @@ class Architecture:
     streams: RandomStreams
     bins: int = 0
     convolutions: int = 1
+    columns: ColumnLayout | None = None  # for the tabular network
 
     def dropout(self, index: int) -> Dropout:
         return Dropout(self.slots.dropout, self.streams, f"dropout {index}")
@@ -61,10 +64,22 @@ def mlp(spec: Architecture) -> Layers:
     if spec.bins:
         yield PiecewiseLinear(spec.bins)
         features *= spec.bins + 1
+    yield from _dense_layers(spec, features, partial(nn.ReLU, inplace=True))
+
+
+def tabular(spec: Architecture) -> Layers:
+    """An mlp with smooth activations on embedded columns. Input dropout follows the embedding, to spare the codes."""
+    assert spec.columns
+    yield TableEmbedding(spec.columns)
+    yield Dropout(spec.slots.input_dropout, spec.streams, "input dropout")
+    yield from _dense_layers(spec, spec.columns.width, nn.SiLU)
+
+
+def _dense_layers(spec: Architecture, features: int, activation: Callable[..., nn.Module]) -> Layers:
     for layer in range(spec.depth):
         yield nn.Linear(features, spec.width, bias=not spec.slots.batch_norm)
         yield from spec.norm(spec.width, nn.BatchNorm1d)
-        yield nn.ReLU(inplace=True)
+        yield activation()
         yield spec.dropout(layer)
         features = spec.width
     yield Head(features, spec.outputs)
@@ -128,7 +143,7 @@ def polynomial(spec: Architecture) -> Layers:
     yield Head(spec.shape[0] * spec.depth, spec.outputs)
 
 
-BUILDERS = {"mlp": mlp, "cnn": cnn, "resnet": resnet, "polynomial": polynomial}
+BUILDERS = {"mlp": mlp, "tabular": tabular, "cnn": cnn, "resnet": resnet, "polynomial": polynomial}
 
 
 @torch.no_grad()

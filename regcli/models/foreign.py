@@ -12,23 +12,24 @@ from torch import nn
 
 from regcli.config.schema import NETWORKS, Model
 from regcli.config.user_code import explain_errors, load_module
-from regcli.errors import SettingError, UserError, suggest
+from regcli.errors import SettingError, UserError, first_line, suggest
 from regcli.models.builtin import Architecture
 from regcli.models.layers import Dropout
-from regcli.models.surgery import Frozen, choose_memory_format, set_dropout
-from regcli.models.tracing import blank_input, first_line, trial_pass
+from regcli.models.surgery import Frozen, choose_memory_format, remove_regularizers, set_dropout
+from regcli.models.tracing import blank_input, trial_pass
 from regcli.store.preprocessing import Preprocessing
 
 
 def build_foreign_network(model: Model, spec: Architecture, download: bool) -> nn.Module:
     """Return a timm model or the user's own network, with the config's dropout and freezing applied."""
     network = create_foreign_network(model, spec, download)
+    remove_regularizers(network, model.strip or ())
     with torch.random.fork_rng([]), torch.no_grad():
         trial_pass(network, blank_input(spec.shape).clone(memory_format=torch.contiguous_format))  # sizes lazy layers
         choose_memory_format(network, spec.shape)
     if spec.slots.dropout:
         set_dropout(network, spec, use_own_layers=bool(model.file))
-    return Frozen(network, spec.shape) if model.freeze else network
+    return Frozen(network, spec.shape, _last_stages(network, model)) if model.freeze else network
 
 
 def create_foreign_network(model: Model, spec: Architecture, download: bool) -> nn.Module:
@@ -66,6 +67,13 @@ def _create_timm_model(model: Model, spec: Architecture, download: bool) -> nn.M
             network = timm.create_model(name, pretrained=model.pretrained and download, **options)
     except Exception as error:  # timm and its hub client raise many kinds
         key = "regularizers.stochastic_depth" if "drop_path_rate" in str(error) else "model.name"
+        if model.pretrained and download and _is_download_error(error):
+            raise SettingError(
+                "model.pretrained",
+                f"the weights of {name} could not be downloaded from huggingface.co ({first_line(error)[:100]}). "
+                "Connect to the internet once, or copy the folder ~/.cache/huggingface from a machine that has them. "
+                "To train from scratch instead, run `regcli init DATA model.pretrained=false --force`.",
+            ) from None
         raise SettingError(key, f"timm cannot provide {name} this way: {first_line(error)}") from None
     skips = [(path, layer) for path, layer in network.named_modules() if isinstance(layer, timm.layers.DropPath)]
     if spec.slots.stochastic_depth and (not skips or model.freeze):
@@ -73,6 +81,25 @@ def _create_timm_model(model: Model, spec: Architecture, download: bool) -> nn.M
     for path, layer in skips:  # ours draws from a keyed stream
         network.set_submodule(path, Dropout(layer.drop_prob, spec.streams, f"depth {path}", whole=True))
     return network
+
+
+def _is_download_error(error: Exception) -> bool:
+    return isinstance(error, OSError) or any(
+        kind.__module__.startswith(("huggingface_hub", "httpx")) for kind in type(error).__mro__
+    )
+
+
+def _last_stages(network: Any, model: Model) -> list[nn.Parameter]:
+    """Return the parameters of the stages that `model.unfreeze` asks for, with all that comes after them."""
+    if not model.unfreeze:
+        return []
+    from timm.models import group_parameters
+
+    groups = group_parameters(network, network.group_matcher(coarse=True), return_values=True)
+    stages = [groups[number] for number in sorted(groups)][:-1]  # the last group is the classifier
+    if model.unfreeze > len(stages):
+        raise SettingError("model.unfreeze", f"{model.name} has only {len(stages)} stages.")
+    return [parameter for number in sorted(groups)[-1 - model.unfreeze :] for parameter in groups[number]]
 
 
 def _call_user_function(model: Model, spec: Architecture) -> nn.Module:

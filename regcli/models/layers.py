@@ -54,6 +54,21 @@ class Head(nn.Linear):
             return super().forward(x.float())
 
 
+class Calibrate(nn.Module):
+    """Rescales and shifts the logits in evaluation mode. The engine fits it on validation data after training."""
+
+    scale: Tensor
+    bias: Tensor
+
+    def __init__(self, classes: int) -> None:
+        super().__init__()
+        self.register_buffer("scale", torch.ones(()))
+        self.register_buffer("bias", torch.zeros(classes))
+
+    def forward(self, logits: Tensor) -> Tensor:
+        return logits if self.training else self.scale * logits.float() + self.bias
+
+
 class FlattenPixels(nn.Module):
     """Flattens in (height, width, channels) order, which is free for channels-last images."""
 

@@ -18,14 +18,14 @@ SKIP_PROBABILITY = {"StochasticDepth": "p", "DropPath": "drop_prob"}
 
 
 class Frozen(nn.Module):
-    """Trains only the last layers. The rest stays in evaluation mode, so its batch-norm statistics are fixed too."""
+    """Trains only the heads and `unfrozen`. It stays in evaluation mode, so batch-norm statistics are fixed too."""
 
-    def __init__(self, network: nn.Module, shape: tuple[int, ...]) -> None:
+    def __init__(self, network: nn.Module, shape: tuple[int, ...], unfrozen: list[nn.Parameter]) -> None:
         super().__init__()
         heads = _heads(network, shape, "model.freeze")
         self.network = network.requires_grad_(False)
-        for head in heads:
-            head.requires_grad_(True)
+        for part in (*heads, *unfrozen):
+            part.requires_grad_(True)
 
     def train(self, mode: bool = True) -> "Frozen":
         super().train(False)

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from regcli.errors import SettingError
+from regcli.errors import SettingError, first_line
 
 LARGE_IMAGE_SIDE = 224
 
@@ -19,11 +19,6 @@ class Cost:
 
     multiplications: int
     activations: int
-
-
-def first_line(error: BaseException) -> str:
-    """Return the first line of an error's message, or the error's type if it has no message."""
-    return next(iter(str(error).strip().splitlines()), type(error).__name__)[:300]
 
 
 def weight_layers(network: nn.Module) -> list[nn.Module]:

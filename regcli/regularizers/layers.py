@@ -10,7 +10,7 @@ from regcli.settings import Range
 
 
 def _is_linear(problem: Problem) -> bool:
-    return problem.model == "polynomial" or (problem.model == "mlp" and problem.depth == 0)
+    return problem.model == "polynomial" or (problem.model in ("mlp", "tabular") and problem.depth == 0)
 
 
 class Dropout(Regularizer):
@@ -54,8 +54,8 @@ class BatchNorm(Regularizer):
     def why_inapplicable(self, problem: Problem) -> dict[str, str]:
         if _is_linear(problem):
             return {"": "a linear model has no hidden units to normalize"}
-        if problem.model not in ("mlp", "cnn", "resnet"):
-            return {"": f"{problem.model} decides its own normalization; it can be added only to mlp, cnn and resnet"}
+        if problem.model not in ("mlp", "tabular", "cnn", "resnet"):
+            return {"": f"{problem.model} decides its own normalization; it can be added only to the built-in networks"}
         if problem.batch_size < 2:
             return {"": "it needs train.batch_size of at least 2"}
         return {}
@@ -77,7 +77,7 @@ class StochasticDepth(Regularizer):
     probability: float = Field(0.1, ge=0, lt=1, description="The probability of skipping the last block.")
 
     def why_inapplicable(self, problem: Problem) -> dict[str, str]:
-        if problem.model in ("mlp", "cnn", "polynomial") or ".py:" in problem.model:
+        if problem.model in ("mlp", "tabular", "cnn", "polynomial") or ".py:" in problem.model:
             return {"": f"it needs residual blocks that regcli knows, as in resnet; {problem.model} has none"}
         return {}
 

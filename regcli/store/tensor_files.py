@@ -21,10 +21,10 @@ class _Header:
     spans: dict[str, tuple[int, int]]  # the start and end of each tensor in the file
 
 
-def compute_checksum(tensors: Iterable[tuple[str, bytes]]) -> str:
+def compute_checksum(tensors: Iterable[tuple[str, bytes | memoryview]]) -> str:
     """Return the checksum of (name, bytes) pairs."""
     checksum = 0
-    for name, content in sorted(tensors):
+    for name, content in sorted(tensors, key=lambda pair: pair[0]):
         checksum = zlib.crc32(content, zlib.crc32(name.encode(), checksum))
     return f"{checksum:08x}"
 

@@ -36,8 +36,8 @@ class StackedNetwork(nn.ModuleList):
                 self.append(StackedBatchNorm(layer, size))
             elif isinstance(layer, FlattenPixels):
                 self.append(StackedFlatten())
-            else:  # it has no tensors, and works on any leading dimensions
-                self.append(deepcopy(layer))
+            else:  # the other layers work on any leading dimensions
+                self.append(_stack_tensors(deepcopy(layer), layer, size))
 
     def forward(self, x: Tensor) -> Tensor:
         for position, layer in enumerate(self):
@@ -50,10 +50,18 @@ class StackedLayer(nn.Module):
 
     def __init__(self, layer: nn.Module, size: int) -> None:
         super().__init__()
-        for name, parameter in layer.named_parameters():
-            self.register_parameter(name, nn.Parameter(torch.stack([parameter.detach()] * size)))
-        for name, buffer in layer.named_buffers():
-            self.register_buffer(name, torch.stack([buffer] * size))
+        _stack_tensors(self, layer, size)
+
+
+def _stack_tensors(stacked: nn.Module, layer: nn.Module, size: int) -> nn.Module:
+    """Give `stacked` copies of each saved tensor of `layer` along a new first dimension, and return it."""
+    for name, tensor in layer.state_dict(keep_vars=True).items():
+        copies = torch.stack([tensor.detach()] * size)
+        if isinstance(tensor, nn.Parameter):
+            stacked.register_parameter(name, nn.Parameter(copies))
+        else:
+            stacked.register_buffer(name, copies)
+    return stacked
 
 
 class StackedLinear(StackedLayer):
