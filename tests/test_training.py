@@ -19,7 +19,7 @@ import regcli
 def test_the_quickstart_overfits_and_its_advice_helps():
     first = cli("train").stdout
     assert "quickstart" in first.splitlines()[0]
-    assert "Diagnosis: overfitting" in first
+    assert all(words in first for words in ("Diagnosis: overfitting", "(untested)", "regcli diagnose runs/quickstart-"))
     assert "\x1b" not in first
     advised = shlex.split(re.search(r"regcli (train .*)", first)[1])
     (cured,) = json.loads(cli(*advised, "--json").stdout)

@@ -55,9 +55,13 @@ def show_results(screen: Screen, results: Sequence[Result], command: Command) ->
     screen.line(text("Diagnosis: ", "bold"), verdict(word), f"{among} {diagnosis.summary}")
     for cause in diagnosis.causes:
         screen.line("  • ", text(cause.cause.capitalize(), "bold"), f": {cause.evidence}.")
+    for remark in diagnosis.remarks:
+        screen.line(remark)
     for number, advice in enumerate(diagnosis.advice):
-        screen.line(text("Try next: " if not number else "Or: ", "bold"), f"{advice.text}.")
+        screen.line(text("Try next (untested): " if not number else "Or: ", "bold"), f"{advice.text}.")
         screen.command(*command(advice.overrides))
+    screen.line("To find by experiment what holds this model back, and what would help:")
+    screen.command("regcli", "diagnose", typical.path)
     screen.line(f"Saved in {typical.path if len(results) == 1 else Path(typical.path).parent}", style="dim")
 
 
