@@ -120,6 +120,7 @@ def compare_costs(folder: Path) -> Iterator[list[object]]:
     from regcli.config.load import load
     from regcli.data.loading import loader
     from regcli.studies.budget import CORES, estimate_cost
+    from regcli.studies.design import Design
 
     titanic, digits = table_config("titanic", folder), {"data": {"source": "digits"}, "train": {"epochs": 10}}
     jobs = [
@@ -135,7 +136,7 @@ def compare_costs(folder: Path) -> Iterator[list[object]]:
     regcli.train(titanic, {"train.epochs": 1}, seeds=2, runs=folder / "warm-up", **HERE)
     for name, source, overrides, seeds in jobs:
         config = load(source, overrides)[0]
-        estimated = CORES * estimate_cost(config, loader()(config.data)).seconds([config])
+        estimated = CORES * estimate_cost(config, loader()(config.data), Design(seeds)).seconds([config])
         started = time.process_time()
         regcli.train(source, overrides, seeds=seeds, runs=folder / "runs", **HERE)
         yield [name, f"{estimated:.3f}", f"{(time.process_time() - started) / seeds:.3f}"]

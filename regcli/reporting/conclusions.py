@@ -100,7 +100,7 @@ def _describe_regularizer(study: AblationStudy, summary: RegularizerSummary) -> 
         sentences = [f"{name}, alone, {alone}.", f"Added to the others, it {on_top}."]
     if interaction := summary.interaction:
         clear = interaction if interaction.is_clear or not interaction.loss else interaction.loss
-        sentences.append(f"Interaction: it is worth {'more with the others' if clear.mean > 0 else 'more alone'}.")
+        sentences.append(f"Interaction: it does better {'with the others' if clear.mean > 0 else 'alone'}.")
     if weaker := summary.weaker:
         strength = "half the strength" if isinstance(weaker.setting, dict) else short_value(weaker.setting)
         sentences.append(f"{_judge_weaker(weaker)}: at {strength} it {_describe_effect(metric, weaker)}.")
@@ -139,10 +139,14 @@ def _describe_effect(metric: str, effect: Effect) -> str:
         bounds = f"changes {name} by less than {format_amount(metric, _round_up(metric, max(gain, harm)))} either way"
     else:
         bounds = (
-            f"leaves {name} between {format_amount(metric, harm).removesuffix(' points')} worse "
-            f"and {format_amount(metric, gain)} better"
+            f"leaves {name} between {_describe_end(metric, harm, 'worse')} and {_describe_end(metric, gain, 'better')}"
         )
     return f"{on_loss}; it {bounds}" if loss else bounds
+
+
+def _describe_end(metric: str, size: float, direction: str) -> str:
+    amount = format_amount(metric, size)
+    return f"{amount} {direction}" if any(digit in amount for digit in "123456789") else "unchanged"
 
 
 def _describe_change(metric: str, name: str, gain: float) -> str:
@@ -191,6 +195,8 @@ def _conclude_sweep(study: SweepStudy) -> list[str]:
         lines.append(f"The smallest model within noise of it: {study.key}={short_value(study.smallest_within_noise)}.")
     worse = [point.value for point in study.points if point.against_best and point.against_best.verdict == "hurts"]
     lines.append(
-        f"Clearly worse: {listing(map(short_value, worse), 10)}." if worse else "No other value is clearly worse."
+        f"Clearly worse: {study.key}={listing(map(short_value, worse), 10)}."
+        if worse
+        else "No other value is clearly worse."
     )
     return lines

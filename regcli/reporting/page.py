@@ -123,7 +123,7 @@ def _ranking_section(comparison: Comparison) -> Section:
         if not groups:
             continue
         best, *others = groups
-        name = f"{best.name} ({changes(best.differs)})" if others and changes(best.differs) else best.name
+        name = f"{best.name}, with {changes(best.differs)}," if others and changes(best.differs) else best.name
         score = (
             f"{formatted(best.metric, best.mean)} {CORRECTED} validation {metric_name(best.metric)} "
             f"over {counted(best.runs, 'run')}"
@@ -133,7 +133,7 @@ def _ranking_section(comparison: Comparison) -> Section:
             continue
         behind = sum(group.verdict == "hurts" for group in others)
         lead = f"is beyond noise over {behind} of the {counted(len(others), 'other')}" if behind else "may be noise"
-        section.lead.append(f"{name} ranks first with {score}. Its lead {lead}.")
+        section.lead.append(f"{name} ranks first: {score}. Its lead {lead}.")
         section.drawings.append(ranking_figure(groups))
     section.lead = section.lead or ["Every study here is unfinished, so there is no ranking yet."]
     return section

@@ -200,8 +200,10 @@ def _draw_setting(axes: Axes, study: SearchStudy, key: str, values: list[Any]) -
     )
     x = [levels.index(value) for value in values]
     axes.plot(x, _trial_scores(study), "o", color=VAL, markersize=3.5, alpha=0.8)
-    ticks = sorted({round(share * (len(levels) - 1)) for share in (0, 0.5, 1)})
+    ticks = sorted({int(share * (len(levels) - 1)) for share in (0, 0.5, 1)})
     labels = ["on" if isinstance(levels[tick], dict) else short_value(levels[tick] or None) for tick in ticks]
+    if len(ticks) == 3 and len(labels[1]) + max(map(len, labels)) > 10:  # they would run into each other
+        del ticks[1], labels[1]
     axes.set_xticks(ticks, [wrap_label(label, 10) for label in labels])
     axes.set_xlim(-0.5, len(levels) - 0.5)
     label_score_axis(axes, study.metric)

@@ -172,7 +172,7 @@ def ablate(
         arguments = Arguments(minutes=DEFAULT_MINUTES, split=split, margin=margin)
     else:
         arguments = Arguments(seeds=seeds, minutes=minutes, split=split, margin=margin)
-    in_network, cost = _find_own_regularizers(config, dataset), estimate_cost(config, dataset)
+    in_network, cost = _find_own_regularizers(config, dataset), estimate_cost(config, dataset, design)
 
     with open_study(runner, AblationStudy, config, design, arguments) as workspace:
         trainer = ArmTrainer(workspace, design, split)

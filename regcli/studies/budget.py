@@ -8,10 +8,12 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import pairwise
+from pathlib import Path
 
 from regcli.config.schema import Config
 from regcli.data.dataset import Dataset
-from regcli.execution.planning import MAX_STACKED_WORK
+from regcli.execution.planning import stack_key
+from regcli.execution.task import Job
 from regcli.seeds import RandomStreams
 from regcli.studies.design import Design
 
@@ -33,31 +35,30 @@ MULTIPLICATIONS_PER_SECOND = 4e10
 class Cost:
     """Estimates the time of runs that share a network and its data."""
 
-    examples: int
-    scored_examples: int  # evaluated after every epoch
+    dataset: Dataset
     multiplications: int  # for one example, forwards
+    has_folds: bool
 
     def seconds(self, configs: Iterable[Config]) -> float:
         """Return the time that the reference machine takes for one run of each config."""
         return sum(map(self._core_seconds, configs)) / CORES
 
     def _core_seconds(self, config: Config) -> float:
-        train = config.train
-        is_small = self.multiplications * min(train.batch_size, self.examples) <= MAX_STACKED_WORK
-        is_stackable = all(regularizer.stackable for regularizer in config.active_regularizers)
-        stacks = config.model.name in ("mlp", "polynomial") and is_small and is_stackable
-        overhead = math.ceil(self.examples / train.batch_size) * (
-            SECONDS_PER_STACKED_STEP if stacks else SECONDS_PER_STEP
-        )
-        passes = 3 * self.examples + self.scored_examples  # the backward pass costs two forward ones
+        dataset = self.dataset
+        steps = math.ceil(len(dataset.train) / config.train.batch_size)
+        overhead = steps * SECONDS_PER_STEP
+        if stack_key(Job(config, Path(), dataset.data_id), dataset) is not None:
+            # Folds differ in their last batch, so each takes that step outside the stack.
+            overhead = steps * SECONDS_PER_STACKED_STEP + (2 * SECONDS_PER_STEP if self.has_folds else 0)
+        # A backward pass costs two forward ones, and two splits are scored after every epoch.
+        passes = 3 * len(dataset.train) + len(dataset.train_sample) + len(dataset.val)
         epoch = SECONDS_PER_EPOCH + overhead + passes * self.multiplications / MULTIPLICATIONS_PER_SECOND
         extra_passes = len(config.using("gradients")) + len(config.using("extra_loss")) / 2
-        return SECONDS_PER_RUN + train.epochs * epoch * (1 + extra_passes)
+        return SECONDS_PER_RUN + config.train.epochs * epoch * (1 + extra_passes)
 
 
-def estimate_cost(config: Config, dataset: Dataset) -> Cost:
-    scored_examples = len(dataset.val) + len(dataset.train_sample)
-    return Cost(len(dataset.train), scored_examples, _count_multiplications(config, dataset))
+def estimate_cost(config: Config, dataset: Dataset, design: Design) -> Cost:
+    return Cost(dataset, _count_multiplications(config, dataset), bool(design.folds))
 
 
 def plan_stages(
