@@ -77,7 +77,8 @@ class Screen:
             lines += self._lay_out(row[: len(widths)], widths, right)
             indent = " " * (1 + min(widths[0], 2) + len(GAP))
             for cell in filter(None, row[len(widths) :]):  # the last column, if it found no room beside the others
-                wrapped = cell.wrap(self.console, self.console.width - len(indent))
+                labelled = Text.assemble(f"{titles[-1].plain}: ", cell) if " " not in titles[-1].plain else cell
+                wrapped = labelled.wrap(self.console, self.console.width - len(indent))
                 lines += [Text.assemble(indent, line, style="dim") for line in wrapped]
         self.console.print(Text("\n").join(lines), soft_wrap=True)
 

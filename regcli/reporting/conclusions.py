@@ -68,8 +68,10 @@ def effects_of(study: AblationStudy, name: str) -> list[RegularizerEffect]:
 def advise(study: AblationStudy) -> list[str]:
     """Return what the findings rest on, and what would settle those that are still open."""
     lines = []
-    if any(summary.source == "pilot" for summary in study.regularizers):
-        lines.append("Strengths were chosen on pilot runs with other seeds.")
+    if chosen := [summary for summary in study.regularizers if summary.source == "pilot"]:
+        unshown = [f"{one.name}={short_value(one.setting)}" for one in chosen if isinstance(one.setting, dict)]
+        including = f", including {' and '.join(unshown)}" if unshown else ""
+        lines.append(f"The strengths were chosen on pilot runs with other seeds{including}.")
     if in_network := [summary.name for summary in study.regularizers if summary.source == "network"]:
         lines.append(f"Layers of your own network: {listing(in_network)}.")
     if study.replicates < 2:
@@ -102,7 +104,7 @@ def _describe_regularizer(study: AblationStudy, summary: RegularizerSummary) -> 
         clear = interaction if interaction.is_clear or not interaction.loss else interaction.loss
         sentences.append(f"Interaction: it does better {'with the others' if clear.mean > 0 else 'alone'}.")
     if weaker := summary.weaker:
-        strength = "half the strength" if isinstance(weaker.setting, dict) else short_value(weaker.setting)
+        strength = short_value(weaker.setting)
         sentences.append(f"{_judge_weaker(weaker)}: at {strength} it {_describe_effect(metric, weaker)}.")
     if diverged := max(effect.diverged for effect in effects):
         sentences.append(f"{diverged} of the runs diverged or failed.")

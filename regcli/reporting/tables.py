@@ -5,13 +5,14 @@ import io
 import math
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
+from statistics import median
 
 from regcli.analysis.arms import Arm
 from regcli.analysis.comparison import Comparison, Group
-from regcli.analysis.metrics import formatted
+from regcli.analysis.metrics import LOWER_IS_BETTER, formatted
 from regcli.escaping import spreadsheet_cell
 from regcli.reporting.conclusions import effects_of, rank_regularizers
 from regcli.reporting.sentences import (
@@ -30,7 +31,8 @@ from regcli.store.studies import AblationStudy, Effect, SearchStudy, Study, Swee
 
 # The one label of a validation score from which the optimism of picking the best epoch has been removed.
 CORRECTED = "bias-corrected"
-ADDED_TO = {"alone": "none", "left_out": "the others"}
+HUGE = 1e12  # from here on, numbers are written with an exponent
+ADDED_TO = {"alone": "none", "left_out": "others"}
 LOSS_WORDS = {"helps": "better", "hurts": "worse", "negligible": "same", "inconclusive": "unclear"}
 
 
@@ -109,8 +111,14 @@ def study_table(study: Study) -> TextTable:
     return _search_table(study)
 
 
-def _effect_cells(metric: str, effect: Effect) -> list[str]:
-    return [formatted(metric, effect.mean, True), span(metric, effect.low, effect.high, True), effect.verdict]
+def _effect_cells(metric: str, effect: Effect, column: Sequence[Effect]) -> list[str]:
+    """Return an effect's gain, interval and verdict. An error gets the same decimals throughout the column."""
+    widths = [one.high - one.low for one in column if 0 < one.high - one.low < math.inf]
+    if metric not in LOWER_IS_BETTER or not widths or not abs(effect.high - effect.low) < HUGE:
+        return [formatted(metric, effect.mean, True), span(metric, effect.low, effect.high, True), effect.verdict]
+    decimals = max(0, 1 - math.floor(math.log10(median(widths))))  # two digits of a typical interval's width
+    mean, low, high = (f"{number:+,.{decimals}f}" for number in (effect.mean, effect.low, effect.high))
+    return [mean, f"{low} to {high}", effect.verdict]
 
 
 def _ablation_table(study: AblationStudy) -> TextTable:
@@ -118,7 +126,7 @@ def _ablation_table(study: AblationStudy) -> TextTable:
 
     def add_row(name: str, added_to: str, effect: Effect) -> None:
         loss = LOSS_WORDS[effect.loss.verdict] if effect.loss else ""
-        rows.append([name, added_to, *_effect_cells(metric, effect), loss])
+        rows.append([name, added_to, *_effect_cells(metric, effect, study.effects), loss])
 
     for summary in rank_regularizers(study):
         name = name_with_strength(summary.name.rpartition(".")[2], summary.setting)
@@ -147,12 +155,13 @@ def _ablation_table(study: AblationStudy) -> TextTable:
 
 def _sweep_table(study: SweepStudy) -> TextTable:
     metric, rows = study.metric, []
+    effects = [point.against_best for point in study.points if point.against_best]
     show_sizes = len({point.parameters for point in study.points}) > 1
     for point in study.points:
         value = short_value(point.value) + (f" ({point.diverged} diverged or failed)" if point.diverged else "")
         size = [f"{point.parameters:,}"] if show_sizes else []
         scores = [formatted(metric, score) for score in (point.train, point.val, point.last)]
-        against_best = _effect_cells(metric, point.against_best) if point.against_best else ["", "", "best"]
+        against_best = _effect_cells(metric, point.against_best, effects) if point.against_best else ["", "", "best"]
         rows.append([value, *size, *scores, *against_best])
     header = [short_key(str(study.key)), *["parameters"] * show_sizes, "train", "best epoch", "last epoch"]
     header += ["against best", "95% interval", "verdict"]

@@ -40,7 +40,8 @@ class ArmTrainer:
             for replicate in range(len(self.results[number]), replicates)
         ]
         configs = [self.design.replicate(self.settings[number][0], replicate) for number, replicate in missing]
-        for (number, _), result in zip(missing, self.workspace.run_all(configs, self.subfolder)):
+        results = self.workspace.run_all(configs, self.subfolder, more=replicates > 1)
+        for (number, _), result in zip(missing, results):
             self.results[number].append(result)
         for number in numbers:
             if number not in self._arms or self._arms[number][0] != replicates:

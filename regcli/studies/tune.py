@@ -136,7 +136,7 @@ def _run_trials(workspace: Workspace[SearchStudy], start: Start, asked: list[Par
             configs[index] = start.vary(params)
         except SettingError as error:
             trials[index] = Trial(params=params, score=None, status="failed", error=str(error))
-    for index, results in zip(configs, workspace.run_arms(list(configs.values()), design)):
+    for index, results in zip(configs, workspace.run_arms(list(configs.values()), design, more=True)):
         trials[index] = _score_trial(asked[index], results, study.metric)
     return [trials[index] for index in range(len(asked))]
 
@@ -169,7 +169,7 @@ def _confirm(
         entrants.setdefault(_identify(varied), (trial.params, varied))
     params, configs = zip(*entrants.values())
     workspace.runner.watcher.say(f"Running the best trials and the starting config on {design.replicates} fresh seeds.")
-    results = workspace.run_arms(configs, design)
+    results = workspace.run_arms(configs, design, more=True)
     arms = [Arm(some) for some in results]
     winner = rank_arms(arms, metric)[0]
 

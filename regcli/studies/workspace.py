@@ -28,19 +28,22 @@ class Workspace(Generic[S]):
     related: list[Path]  # the folders of the same study with other arguments, whose finished runs are reused
     errors: list[str] = field(default_factory=list)
 
-    def run_all(self, configs: Sequence[Config], subfolder: str = "") -> list[Result]:
-        """Return a result for each config. Runs that are not finished here or in a related folder are trained."""
+    def run_all(self, configs: Sequence[Config], subfolder: str = "", more: bool = False) -> list[Result]:
+        """Return a result for each config. Runs that are not finished here or in a related folder are trained.
+
+        `more` says that further calls will follow, so that all of them can share one set of workers.
+        """
         folder = Path(self.study.path, subfolder)
         for config in configs if self.related else ():
             name = folder_name(config, self.runner.dataset(config).data_id)
             _reuse_run([related / subfolder / name for related in self.related], folder / name)
-        results = self.runner.run_all(configs, folder, more=len(configs) > 1)
+        results = self.runner.run_all(configs, folder, more=more and len(configs) > 1)
         self.errors += [result.error for result in results if result.error]
         return results
 
-    def run_arms(self, configs: Sequence[Config], design: Design, subfolder: str = "") -> list[list[Result]]:
+    def run_arms(self, configs: Sequence[Config], design: Design, more: bool = False) -> list[list[Result]]:
         """Return the replicates of each config."""
-        results = self.run_all([run for config in configs for run in design.configs(config)], subfolder)
+        results = self.run_all([run for config in configs for run in design.configs(config)], more=more)
         return [results[start : start + design.replicates] for start in range(0, len(results), design.replicates)]
 
     def save_findings(self, study: S, best: Arm | None, best_config: str | None = None) -> S:
