@@ -28,12 +28,8 @@ def figures():
 
 
 def test_a_run_leads_with_its_conclusion():
-    regcli.report(
-        train(DIGITS, {"train.epochs": 80, "data.label_noise": 0.4, "model.width": 128}).path,
-        output="report.html",
-        figures="figures",
-        figure_format="png",
-    )
+    result = train(DIGITS, {"train.epochs": 80, "data.limit": 30, "model.width": 128})
+    regcli.report(result.path, output="report.html", figures="figures", figure_format="png")
     assert re.search(r'class="lead">(.*?)\.', Path("report.html").read_text())[1] == "The model overfits"
     assert figures() == ["loss", "accuracy", "confusion", "mistakes", "calibration", "weights", "layers"]
     assert [file.read_bytes()[1:4] for file in Path("figures").iterdir()] == [b"PNG"] * 7

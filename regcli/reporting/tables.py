@@ -116,7 +116,8 @@ def _effect_cells(metric: str, effect: Effect, column: Sequence[Effect]) -> list
     widths = [one.high - one.low for one in column if 0 < one.high - one.low < math.inf]
     if metric not in LOWER_IS_BETTER or not widths or not abs(effect.high - effect.low) < HUGE:
         return [formatted(metric, effect.mean, True), span(metric, effect.low, effect.high, True), effect.verdict]
-    decimals = max(0, 1 - math.floor(math.log10(median(widths))))  # two digits of a typical interval's width
+    narrow = max(min(widths), median(widths) / 10)
+    decimals = max(0, 1 - math.floor(math.log10(narrow)))  # two digits of a narrow interval's width
     mean, low, high = (f"{number:+,.{decimals}f}" for number in (effect.mean, effect.low, effect.high))
     return [mean, f"{low} to {high}", effect.verdict]
 
