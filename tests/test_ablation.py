@@ -125,7 +125,7 @@ def test_the_budget_sets_the_work_and_the_same_command_gives_the_same_findings()
 def test_stages():
     folds = Design(5, 5)
     assert plan_stages(folds, 2.9, None) == [5, 10, 20]
-    assert plan_stages(folds, 0.01, None) == [10, 20, 40]
+    assert plan_stages(folds, 0.01, None) == [10, 20, 40, 80]
     assert plan_stages(folds, 1000, None) == [5]
     assert plan_stages(folds, 1000, 50) == [3]
     assert plan_stages(folds, 1000, 1, fewest=5) == [5]

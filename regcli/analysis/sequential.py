@@ -14,7 +14,7 @@ from regcli.analysis.statistics import Estimate, Sample, estimate, paired_effect
 from regcli.store.studies import Effect
 
 EARLY_SHARE = 0.2  # of the error rate, spent on all the looks before the last
-USEFUL_NARROWING = 0.9  # replicates are added only if the whole budget would narrow an interval to this share of it
+USEFUL_NARROWING = 0.95  # replicates are added only if the whole budget would narrow an interval to this share of it
 
 # Given some arms' numbers and a count, return those arms with exactly so many replicates each.
 GetArms = Callable[[Sequence[int], int], Sequence[Arm]]

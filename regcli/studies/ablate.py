@@ -217,7 +217,7 @@ def _run(
     say(f"Comparing {len(ablation.trainer.settings)} settings, with {runs} of each.")
     ablation.effects = ablation.experiment.measure(contrasts, stages)
 
-    weaker = ablation.try_weaker(subjects, stages[len(stages) // 2])
+    weaker = ablation.try_weaker(subjects, stages[(len(stages) - 1) // 2])
     modes: tuple[Mode, ...] = ("alone", "left_out")
     findings = {
         "replicates": max(map(len, ablation.trainer.results)),

@@ -19,8 +19,8 @@ from regcli.studies.design import Design
 
 DEFAULT_MINUTES = 1.0
 MOST_REPLICATES = 200
-MOST_DEFAULT_REPLICATES = 40  # without --minutes, so that a tiny job does not fill a minute for little gain
-MOST_STAGES = 3
+MOST_DEFAULT_REPLICATES = 80  # without --minutes, so that a tiny job does not fill a minute for little gain
+MOST_STAGES = 4
 
 # The reference machine: two cores of a laptop. `benchmarks/ablation.py cost` compares these figures with real runs.
 CORES = 2
