@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import tempfile
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -13,6 +12,7 @@ from regcli.analysis.arms import Arm
 from regcli.config.load import change
 from regcli.config.schema import Config
 from regcli.execution.runner import Runner
+from regcli.store import atomic
 from regcli.store.folder import RunFolder, folder_name, locked
 from regcli.store.records import Result
 from regcli.store.studies import STUDY_FILE, Arguments, Study
@@ -92,6 +92,7 @@ def open_study(
             study = kind.model_validate(request | details | {"folds": design.folds}).write()
             if earlier:
                 runner.watcher.say(f"{earlier[0].path} had other arguments. It is kept, and its runs are reused.")
+        atomic.remove_abandoned_files(Path(study.path))
         yield Workspace(runner, study, [Path(other.path) for other in earlier if other is not continued])
 
 
@@ -121,11 +122,10 @@ def _reuse_run(sources: Sequence[Path], target: Path) -> None:
     source = next((source for source in sources if RunFolder(source).finished), None)
     if source is None or target.exists():
         return
-    target.parent.mkdir(exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".", dir=target.parent) as scratch:
-        partial = Path(scratch, target.name)
-        shutil.copytree(source, partial, ignore=shutil.ignore_patterns(".*"), copy_function=_link_or_copy)
-        partial.rename(target)
+    partial = target.with_name(".reusing")
+    shutil.rmtree(partial, ignore_errors=True)  # a killed command may have left it
+    shutil.copytree(source, partial, ignore=shutil.ignore_patterns(".*"), copy_function=_link_or_copy)
+    partial.rename(target)
 
 
 def _link_or_copy(source: str, target: str) -> None:
