@@ -86,8 +86,8 @@ def test_replicates_go_only_where_the_verdict_is_open():
 
 
 def test_no_replicates_are_added_where_only_more_data_would_help():
-    _, trained = simulate(np.random.default_rng(0), NO_EFFECT, [0] * ARMS, [5, 10, 20], 1, example_noise=2)
-    assert trained.tolist() == [5] * ARMS
+    _, trained = simulate(np.random.default_rng(0), NO_EFFECT, [0] * ARMS, [10, 20, 40], 1, example_noise=2)
+    assert trained.tolist() == [10] * ARMS
 
 
 def test_step_down_rejects_what_holms_method_rejects():
