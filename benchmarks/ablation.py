@@ -6,7 +6,8 @@ photos    The same on 1,000 photos of cats and dogs at 16 pixels, with augmentat
 null      False alarms in studies where no arm differs from another.
 cost      The estimated time of a run, which turns --minutes into replicates, against its processor time.
 
-The method was developed on titanic, cmc and digits. The default tables played no part in that.
+The method was developed on titanic and cmc, and its limit of 80 replicates on cells, cylinder_bands and segment too.
+The other tables played no part in that.
 """
 
 import sys
@@ -23,7 +24,7 @@ from common import print_table, real_data
 import regcli
 from regcli.store.studies import Effect
 
-TABLES = ["cells", "cylinder_bands", "segment", "soybean", "spambase"]
+TABLES = ["cells", "cylinder_bands", "segment", "soybean", "spambase"]  # sick and letter are a further check
 REGULARIZERS = {"dropout": 0.3, "l2": 0.001, "early_stopping": True, "batch_norm": True}
 HERE: dict[str, Any] = {"workers": 1, "device": "cpu"}
 NULL_STUDIES = 100  # for each table
