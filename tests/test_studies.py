@@ -165,7 +165,7 @@ def test_more_trials_extend_a_search_with_the_default_space():
 
 
 def test_a_search_ends_at_its_target_or_timeout():
-    reached = regcli.tune(DIGITS, RATES | {"tune.target": 0.5}, seeds=1, **HERE)
+    reached = regcli.tune(DIGITS, RATES | {"tune.target": 0.5, "train.epochs": 8}, seeds=1, **HERE)
     assert [trial.score >= 0.5 for trial in reached.trials] == [False] * (len(reached.trials) - 1) + [True]
     for _ in range(2):
         assert len(regcli.tune(DIGITS, RATES | {"tune.timeout": 1e-9}, seeds=1, runs="timed", **HERE).trials) == 1
@@ -174,7 +174,11 @@ def test_a_search_ends_at_its_target_or_timeout():
 def test_a_search_goes_on_past_diverged_and_refused_trials():
     space = {"train.learning_rate": [0.1, 1e20], "model.width": [8, 1_000_000]}
     study = regcli.tune(
-        DIGITS, {"tune.space": space, "train.optimizer": "sgd", "data.val": 0.3}, method="grid", seeds=2, **HERE
+        DIGITS,
+        {"tune.space": space, "train.optimizer": "sgd", "data.val": 0.3, "train.epochs": 15},
+        method="grid",
+        seeds=2,
+        **HERE,
     )
     assert sorted(trial.status for trial in study.trials) == ["diverged", "done", "failed", "failed"]
     assert study.best.val > 0.2
@@ -200,12 +204,13 @@ def test_test_data_changes_no_choice():
 
 
 def test_compare():
-    good = regcli.train(DIGITS, {"train.learning_rate": 0.03}, seeds=4, **HERE)
-    regcli.train(DIGITS, {"train.learning_rate": 1e-4, "name": "=SUM(A1)"}, seeds=4, **HERE)
-    train(DIGITS, {"train.learning_rate": 0.03}, fresh=True)  # the same seed again
-    train(DIGITS, {"train.learning_rate": 1e-3})
-    train(DIGITS, {"data.split_seed": 1})
-    study = regcli.sweep(DIGITS, "model.width", [2, 4], seeds=2, **HERE)
+    config = DIGITS | {"train": {"epochs": 10}}
+    good = regcli.train(config, {"train.learning_rate": 0.03}, seeds=4, **HERE)
+    regcli.train(config, {"train.learning_rate": 1e-4, "name": "=SUM(A1)"}, seeds=4, **HERE)
+    train(config, {"train.learning_rate": 0.03}, fresh=True)  # the same seed again
+    train(config, {"train.learning_rate": 1e-3})
+    train(config, {"data.split_seed": 1})
+    study = regcli.sweep(config, "model.width", [2, 4], seeds=2, **HERE)
     groups = regcli.compare("runs").groups
     assert [(g.runs, g.verdict, g.differs) for g in groups[:3]] == [
         (4, "best", {"train.learning_rate": 0.03}),
