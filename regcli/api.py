@@ -48,9 +48,9 @@ def train(
 ) -> list[Result]:
     """Return a result for each seed and fold. Finished runs are read, and unfinished ones are resumed."""
     with _open_runner(config, overrides, seeds, where) as (runner, loaded):
-        from regcli.studies.design import configured_design
+        from regcli.studies import training
 
-        return runner.run_all(configured_design(loaded, seeds).configs(loaded))
+        return training.train(runner, loaded, seeds)
 
 
 def tune(
@@ -147,18 +147,24 @@ def report(
     figure_format: str = "svg",
     force: bool = False,
 ) -> list[str]:
-    """Write one HTML page on the runs and studies under `paths`. Return what had to be left out."""
+    """Write one HTML page on the runs, studies and training logs under `paths`. Return what had to be left out."""
     from regcli.store import outputs
-    from regcli.store.finding import find
+    from regcli.store.finding import Found, find
+    from regcli.studies.log_diagnosis import diagnose_logs_among
 
     if figure_format not in ("svg", "png"):
         raise UserError(f'--format: "{figure_format}" is not svg or png.')
     outputs.REPORT.check(Path(output), force)
-    found = find([Path(path) for path in paths or ("runs",)])
+    problems: list[str] = []
+    logs, others = diagnose_logs_among([Path(path) for path in paths or ("runs",)], problems)
+    found = find(others) if others else Found()
+    found.problems += problems
 
+    from regcli.reporting.log_sections import build_log_sections
     from regcli.reporting.page import write_report
 
-    return write_report(found, Path(output), Path(figures) if figures else None, figure_format, force)
+    folder = Path(figures) if figures else None
+    return write_report(found, Path(output), folder, figure_format, force, build_log_sections(logs))
 
 
 def preview(

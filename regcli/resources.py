@@ -2,6 +2,7 @@
 
 import math
 import os
+import sys
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
@@ -30,6 +31,11 @@ def memory() -> int:
     import psutil
 
     limits = [psutil.virtual_memory().total]
+    if sys.platform != "win32":
+        import resource
+
+        if (cap := resource.getrlimit(resource.RLIMIT_AS)[0]) != resource.RLIM_INFINITY:  # ulimit -v
+            limits.append(cap)
     for folder in _list_cgroup_folders("memory"):
         limits += _read_numbers(folder / "memory.max") + _read_numbers(folder / "memory.limit_in_bytes")
     return min(limits)

@@ -178,7 +178,7 @@ def test_following_the_advice_ends_and_changes_no_stored_result():
     first = RunFolder(Path(train(config).path)).read_result()
     assert first.diagnosis.advice
     for _ in range(8):
-        (result,) = drop_harmful_advice([train(config, overrides)])
+        result = train(config, overrides)
         if not result.diagnosis.advice:
             break
         overrides |= result.diagnosis.advice[0].overrides

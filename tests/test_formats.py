@@ -14,7 +14,7 @@ PREDICTIONS = json.loads((INPUTS / "predictions.json").read_text())  # as the re
 
 def test_format_1_opens_whole():
     comparison = regcli.compare(STORED)
-    assert (len(comparison.groups), comparison.problems) == (8, [])
+    assert (len(comparison.groups), comparison.problems) == (9, [])
     for folder in STORED.glob("*-*-*"):  # the studies
         assert regcli.compare(folder).problems == []
     assert regcli.report(STORED, output="report.html") == []
@@ -25,5 +25,10 @@ def test_format_1_opens_whole():
 
 @pytest.mark.parametrize("name", PREDICTIONS)
 def test_format_1_gives_the_same_predictions(name):
-    values = regcli.load(STORED / name).predict(INPUTS / PREDICTIONS[name]["input"]).values
+    source = PREDICTIONS[name].get("model")
+    values = (
+        regcli.load(STORED / name, model=source and str(INPUTS / source))
+        .predict(INPUTS / PREDICTIONS[name]["input"])
+        .values
+    )
     np.testing.assert_allclose(values, PREDICTIONS[name]["values"], rtol=1e-4, atol=1e-6)

@@ -12,8 +12,8 @@ from regcli import UserError
 from regcli.config.data import Data
 from regcli.data.examples import Source
 from regcli.data.images import folders
+from regcli.inference.evaluation import evaluate
 from regcli.inference.image_inputs import list_image_files
-from regcli.inference.predictions import evaluate
 from regcli.starter.images import inspect_folder
 
 CLASSES = ["blue", "green", "red"]

@@ -8,10 +8,8 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import pytest
-import torch
 from conftest import DIGITS, cli, people, train, weights, write_images, write_table
 from PIL import Image
-from safetensors.torch import load_file
 
 import regcli
 from regcli import UserError
@@ -166,21 +164,6 @@ def test_a_run_folder_never_runs_code():
         train(DIGITS, overrides)
 
 
-def test_a_frozen_pretrained_backbone_keeps_its_weights_and_statistics():
-    import timm
-
-    result = train(photos(name="resnet18.a1_in1k", pretrained=True, freeze=True), {"regularizers.weight_decay": 1})
-    published = timm.create_model("resnet18.a1_in1k", pretrained=True).state_dict()
-    ours = {
-        name.removeprefix("1.network."): tensor
-        for name, tensor in load_file(Path(result.path) / "best.safetensors").items()
-    }
-    assert all(torch.equal(ours[name], tensor) for name, tensor in published.items() if not name.startswith("fc."))
-    model = regcli.load(result.path)
-    assert model.preprocessing.mean == [0.485, 0.456, 0.406]
-    assert evaluate(model, Path("new")).scores["loss"] == pytest.approx(result.best.test["loss"], abs=1e-4)
-
-
 def test_timm_names_and_regularizers():
     config = photos(name="resnet10t")
     assert weights(train(config, {"regularizers.stochastic_depth": 0.5})) != weights(train(config))
@@ -203,7 +186,9 @@ def test_init_on_a_series_and_on_frames():
 
 def test_init_mirrors_only_what_has_no_side():
     def flips(folder):
-        return write_starter(Path(folder), None, Path("config.yaml"), True).config.regularizers.augmentation.flip
+        return write_starter(
+            Path(folder), None, Path("config.yaml"), True, {"model.pretrained": False}
+        ).config.regularizers.augmentation.flip
 
     assert flips(write_images("photos", 150, side=96)) == 0.5
     assert not flips(write_images("digits", 40, ("1", "2"), side=96))

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 from conftest import DIGITS, train
 
+import regcli
 from regcli import UserError
 from regcli.cli.log_diagnosis import show_log_diagnosis
 from regcli.cli.screen import Screen
@@ -274,3 +275,15 @@ def test_a_log_is_diagnosed_without_torch():
     code = "import sys; from regcli.studies.log_diagnosis import *; diagnose_log(sys.argv[1]); print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code, FORMS["keras"]()], text=True).split()
     assert not {"torch", "sklearn", "scipy", "matplotlib"} & set(modules)
+
+
+def test_a_report_takes_logs_together_with_runs():
+    logs = [
+        write_csv("epoch,loss,val_loss", lambda e, t, v: f"{e},{t},{v}", f"{name}/log.csv") for name in ("<b>", "c")
+    ]
+    run = train()
+    problems = regcli.report(*logs, write("empty.csv", []), "runs", output="report.html")
+    page = Path("report.html").read_text()
+    assert problems == ["empty.csv is empty."]
+    expected = ("2 of the 2 logs show overfitting", "&lt;b&gt;/log.csv", "epoch 8 of 30", run.diagnosis.summary)
+    assert [words for words in expected if words not in page] == []

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from copy import copy
+from dataclasses import replace
 
 import numpy as np
 
@@ -52,9 +53,13 @@ class Arm:
                 if problems is None:
                     raise
                 problems.append(str(error))
-        # Folds may disagree on logging the targets. Only the plain scale can hold the predictions of both kinds.
-        scorers = [outcome.scorer for outcome in self.outcomes.values()]
-        self.scorer = min(scorers, key=lambda scorer: scorer.log_targets, default=Scorer())
+        self.scorer = _common_scorer(self.outcomes.values())
+
+    def with_outcomes(self, outcomes: dict[Replicate, Outcome]) -> Arm:
+        """Return an arm of other outputs on the same examples, such as another kind of model's."""
+        other = copy(self)
+        other.outcomes, other.scorer, other._samples = outcomes, _common_scorer(outcomes.values()), {}
+        return other
 
     @property
     def diverged(self) -> int:
@@ -70,7 +75,12 @@ class Arm:
 
     def on_scale_of(self, other: Arm) -> Arm:
         """Return this arm with its regression loss in the units of the other arm's standardized targets."""
-        if self.scorer == other.scorer or not other.outcomes or not self.has_same_loss(other):
+        if (
+            not self.scorer.target_std
+            or self.scorer == other.scorer
+            or not other.outcomes
+            or not self.has_same_loss(other)
+        ):
             return self
         rescaled = copy(self)
         rescaled.scorer, rescaled._samples = other.scorer, {}
@@ -162,6 +172,15 @@ def rank_arms(arms: Sequence[Arm], metric: str) -> list[int]:
         )
 
     return sorted(range(len(arms)), key=merit, reverse=True)
+
+
+def _common_scorer(outcomes: Iterable[Outcome]) -> Scorer:
+    """Return one scorer for several runs. It decides by the mean of their offsets, as their average would."""
+    scorers = [outcome.scorer for outcome in outcomes]
+    # Folds may disagree on logging the targets. Only the plain scale can hold the predictions of both kinds.
+    scorer = min(scorers, key=lambda scorer: scorer.log_targets, default=Scorer())
+    offsets = [each.offsets for each in scorers if each.offsets]
+    return replace(scorer, offsets=tuple(np.mean(offsets, 0).tolist())) if offsets else scorer
 
 
 def _pair_runs(mine: Collection[Replicate], theirs: Collection[Replicate]) -> list[tuple[Replicate, Replicate]]:

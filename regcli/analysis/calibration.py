@@ -7,7 +7,7 @@ import numpy as np
 from regcli.analysis.metrics import log_probabilities
 
 # The standard deviations of a prior around "no change", which keeps a small validation set from doing harm.
-SCALE_PRIOR, BIAS_PRIOR = 0.15, 0.25
+SCALE_PRIOR, BIAS_PRIOR = 0.5, 0.4
 NEWTON_STEPS = 20
 MAX_FITTED_EXAMPLES = 50_000
 

@@ -19,6 +19,7 @@ LOWER_IS_BETTER = ("loss", "calibrated_loss", "rmse", "mae", "distance")
 # Metrics in which an example's term does not depend on the other examples.
 PLAIN_MEANS = ("loss", "calibrated_loss", "accuracy", "mae", "distance")
 TRIAL_SCALES = (0.3, 0.45, 0.6, 0.8, 1.0, 1.3)  # of the logits, for `calibrated_loss`
+POSITIVE_METRICS = ("precision", "recall", "positive_f1")
 COUNTING_METRICS = ("accuracy", "balanced_accuracy", "f1")  # these move in steps of one example
 
 
@@ -32,7 +33,7 @@ def formatted(metric: str, value: float, signed: bool = False) -> str:
         return "n/a"
     if metric in ("accuracy", "balanced_accuracy"):
         return f"{100 * value:{sign}.1f}" + ("" if signed else "%")
-    if metric in ("f1", "auc", "r2") and abs(value) < 1000:
+    if metric in ("f1", "auc", "r2", *POSITIVE_METRICS) and abs(value) < 1000:
         return f"{value:{sign}.3f}"
     return f"{value:{sign},.0f}" if 1000 <= abs(value) < 1e12 else f"{value:{sign}#.3g}".rstrip(".")
 
@@ -73,11 +74,16 @@ class Scorer:
     target_mean: tuple[float, ...] = ()
     log_targets: bool = False  # whether logarithms were standardized; the loss is on those, and other metrics are not
     offsets: tuple[float, ...] = ()  # added to the logits before the largest is taken as the predicted class
+    positive: int | None = None  # the class that precision and recall refer to
 
     @classmethod
     def of(cls, preprocessing: Preprocessing, loss: str | None) -> Scorer:
         std, mean = tuple(preprocessing.target_std), tuple(preprocessing.target_mean)
         return cls(std, loss == "mae", mean, preprocessing.target_transform == "log")
+
+    @property
+    def positive_metrics(self) -> tuple[str, ...]:
+        return () if self.positive is None else POSITIVE_METRICS
 
     def in_units(self, standardized: np.ndarray) -> np.ndarray:
         """Return regression outputs or targets in the units of the data."""
@@ -106,6 +112,10 @@ class Scorer:
 
     def terms(self, metric: str, outputs: np.ndarray, y: np.ndarray) -> np.ndarray:
         with np.errstate(all="ignore"):
+            if metric in POSITIVE_METRICS:
+                return _positive_class(
+                    metric, predicted_classes(outputs, self.offsets) == self.positive, y == self.positive
+                )
             return (
                 self._regression(metric, outputs, y)
                 if self.target_std
@@ -157,6 +167,16 @@ def _classification(metric: str, outputs: np.ndarray, y: np.ndarray, offsets: Se
     f1 = 2 * hits / mentions  # averaged over the classes
     influence = (2 * correct - f1[y]) / mentions[y] - f1[predicted] / mentions[predicted]
     return np.nanmean(f1) + influence * count / np.count_nonzero(mentions)
+
+
+def _positive_class(metric: str, predicted: np.ndarray, actual: np.ndarray) -> np.ndarray:
+    """Each of these metrics is a ratio of two means. It is 0 where its denominator is."""
+    hits = (predicted & actual) * 1.0
+    counted = {"precision": predicted * 1.0, "recall": actual * 1.0, "positive_f1": predicted / 2 + actual / 2}[metric]
+    if not counted.any():
+        return hits
+    ratio = hits.mean() / counted.mean()
+    return ratio + (hits - ratio * counted) / counted.mean()
 
 
 def _auc(confidence: np.ndarray, y: np.ndarray) -> np.ndarray:

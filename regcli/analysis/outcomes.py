@@ -42,11 +42,14 @@ class Outcome:
 
 def stored_scorer(result: Result, stored: Mapping[str, np.ndarray]) -> Scorer:
     """Return the scorer of a run, given its stored outcomes. Format 1 had no logged targets."""
+    decision = result.decision
     return Scorer(
         target_std=tuple(stored["target_std"].tolist()),
         absolute=result.config["train"].get("loss") == "mae",
         target_mean=tuple(stored["target_mean"].tolist()),
         log_targets=bool(np.any(stored.get("target_log", False))),
+        offsets=tuple(decision.offsets) if decision else (),
+        positive=result.classes.index(decision.positive) if decision and decision.positive in result.classes else None,
     )
 
 

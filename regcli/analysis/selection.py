@@ -31,20 +31,20 @@ class Selection:
         if self.y.ndim == 1:  # deal each class out evenly
             order = order[np.argsort(self.y[first][order], kind="stable")]
         side = (np.argsort(order) % 2 == 0)[unit]
-        self._halves = [np.flatnonzero(side), np.flatnonzero(~side)] if len(first) > 1 else []
+        self.halves = [np.flatnonzero(side), np.flatnonzero(~side)] if len(first) > 1 else []
 
     def scores(self, metrics: Iterable[str], outputs: np.ndarray) -> list[Scores]:
         """Of the validation data, and then of each half."""
-        return self.scorer.with_parts(metrics, outputs, self.y, self._halves)
+        return self.scorer.with_parts(metrics, outputs, self.y, self.halves)
 
     def offer(self, outputs: np.ndarray, scores: list[Scores]) -> bool:
         """Consider one more epoch, whose `scores` hold the metric and the loss. Is it the best so far?"""
         if not self.arrays:
             self.arrays = {"merits": np.full((3, 2), -np.inf), "crossed": outputs.copy()}
-        for chooser, other in enumerate(self._halves[::-1], 1):
+        for chooser, other in enumerate(self.halves[::-1], 1):
             if self._improves(chooser, scores[chooser]):
                 self.arrays["crossed"][other] = outputs[other]
-        if not self._halves:
+        if not self.halves:
             self.arrays["crossed"] = outputs.copy()
         if is_best := not scores[0] or self._improves(0, scores[0]):  # with no validation data, the last epoch is kept
             self.arrays["best"] = outputs

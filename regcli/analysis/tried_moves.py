@@ -45,7 +45,12 @@ def drop_harmful_advice(results: Sequence[Result]) -> list[Result]:
         if diagnosis is None:
             checked.append(result)
             continue
-        place = (Path(result.path).parent, result.split_id, result.metric)
+        folder = Path(result.path).parent
+        place = (
+            folder.parent if (folder / "config.yaml").exists() and "fold" in result.config["data"] else folder,
+            result.split_id,
+            result.metric,
+        )
         if place not in siblings:
             siblings[place] = list(_read_siblings(*place))
         settings, harmful = _flatten(result.config), []

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from regcli.cli.new_data import show_remarks, split_arguments
-from regcli.cli.options import Device, Json, Source
+from regcli.cli.options import Device, Json, Source, Threshold
 from regcli.errors import counted
 
 
@@ -18,6 +18,7 @@ def evaluate(
             "Overrides such as data.labels={SPELLING: CLASS} change how it is read.",
         ),
     ],
+    threshold: Threshold = None,
     model: Source = None,
     device: Device = "auto",
     json: Json = False,
@@ -26,17 +27,23 @@ def evaluate(
     from regcli import api
     from regcli.analysis.metrics import formatted
     from regcli.cli.screen import Screen
-    from regcli.reporting.sentences import metric_name, span
+    from regcli.reporting.sentences import metric_label, span
 
     runs, source, overrides = split_arguments(arguments)
     loaded = api.load(*runs, model=model, device=device)
+    if threshold is not None:
+        loaded.set_threshold(threshold)
 
     from regcli.inference import evaluation
 
     found, screen = evaluation.evaluate(loaded, source, overrides), Screen(stderr=json)
     show_remarks(screen, found)
     rows = [
-        (metric_name(m), formatted(m, score), span(m, found.low, found.high) if m == found.metric else "")
+        (
+            metric_label(m, found.positive),
+            formatted(m, score),
+            span(m, found.low, found.high) if m == found.metric else "",
+        )
         for m, score in found.scores.items()
     ]
     screen.table([counted(found.examples, "example"), "score", "95% interval"], rows, right=(1,))

@@ -12,8 +12,6 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from regcli.errors import UserError
-
 if TYPE_CHECKING:
     from regcli.api import Where
     from regcli.cli.screen import Screen
@@ -78,6 +76,10 @@ Source = Annotated[
     ),
 ]
 Force = Annotated[bool, typer.Option("--force", help="Let --output replace a file that regcli did not write.")]
+Threshold = Annotated[
+    float | None,
+    typer.Option(metavar="P", help="Predict the positive class from this probability on. Default: as training chose."),
+]
 Output = Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="The file to write.")]
 
 
@@ -143,9 +145,3 @@ def finish_study(screen: "Screen", study: "Study", json: bool) -> None:
     if json:
         print(study.model_dump_json(indent=1))
     raise typer.Exit(0 if study.status == "done" else 1)
-
-
-def run_paths(paths: list[Path]) -> list[Path]:
-    if len(paths) < 2:
-        raise UserError("Give a run, and then the data.")
-    return paths[:-1]

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from regcli.cli.new_data import show_remarks, split_arguments
-from regcli.cli.options import Device, Force, Json, Output, Source
+from regcli.cli.options import Device, Force, Json, Output, Source, Threshold
 from regcli.errors import counted
 
 
@@ -20,6 +20,7 @@ def predict(
         ),
     ],
     output: Output = Path("predictions.csv"),
+    threshold: Threshold = None,
     model: Source = None,
     device: Device = "auto",
     json: Json = False,
@@ -32,6 +33,8 @@ def predict(
 
     runs, source, overrides = split_arguments(arguments)
     loaded = api.load(*runs, model=model, device=device)
+    if threshold is not None:
+        loaded.set_threshold(threshold)
     outputs.PREDICTIONS.check(output, force, [source, *outputs.data_paths(run.config for run in loaded.results)])
 
     from regcli.inference.predictions import write_predictions

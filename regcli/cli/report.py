@@ -14,7 +14,11 @@ FigureFormat = StrEnum("FigureFormat", ["svg", "png"])
 def report(
     paths: Annotated[
         list[Path] | None,
-        typer.Argument(metavar="PATH...", show_default=False, help="Runs, studies, or folders of them. Default: runs."),
+        typer.Argument(
+            metavar="PATH...",
+            show_default=False,
+            help="Runs, studies, folders of them, or training logs. Default: runs.",
+        ),
     ] = None,
     output: Output = Path("report.html"),
     figures: Annotated[Path | None, typer.Option(metavar="DIR", help="Also save each figure in this folder.")] = None,

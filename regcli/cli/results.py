@@ -14,6 +14,7 @@ from regcli.cli.screen import Screen, text, verdict
 from regcli.errors import counted
 from regcli.reporting.sentences import metric_name, span, transfer_in_words
 from regcli.reporting.tables import score_table
+from regcli.reporting.training import baselines_in_words, decision_in_words, ensemble_table
 from regcli.store.folder import RunFolder
 from regcli.store.records import Epoch, Result
 
@@ -40,10 +41,16 @@ def show_results(screen: Screen, results: Sequence[Result], command: Command) ->
             screen.line(verdict("failed"), f" (seed {result.seed}): {result.error}")
     if not (ended := [result for result in results if result.diagnosis]):
         return
+    is_ensemble = len(results) > 1 and "fold" in results[0].config["data"]
     if len(results) == 1:
         _show_one(screen, ended[0])
+    elif is_ensemble:
+        _show_ensemble(screen, results)
     else:
-        _show_many(screen, ended)
+        _show_seeds(screen, ended)
+    for sentence in (decision_in_words(ended), baselines_in_words(ended[0])):
+        if sentence:
+            screen.line(sentence)
     verdicts = Counter(result.diagnosis.verdict for result in ended if result.diagnosis)
     word, count = verdicts.most_common(1)[0]
     typical = next(result for result in ended if result.diagnosis and result.diagnosis.verdict == word)
@@ -51,7 +58,10 @@ def show_results(screen: Screen, results: Sequence[Result], command: Command) ->
     assert diagnosis
     screen.line()
     _show_findings(screen, typical)
-    among = f" in {count} of {len(results)} runs. Seed {typical.seed}:" if len(results) > 1 else "."
+    among = "."
+    if len(results) > 1:
+        which = f"Fold {typical.config['data']['fold']}" if is_ensemble else f"Seed {typical.seed}"
+        among = f" in {count} of {len(results)} networks. {which} is typical:"
     screen.line(text("Diagnosis: ", "bold"), verdict(word), f"{among} {diagnosis.summary}")
     for cause in diagnosis.causes:
         screen.line("  • ", text(cause.cause.capitalize(), "bold"), f": {cause.evidence}.")
@@ -61,8 +71,9 @@ def show_results(screen: Screen, results: Sequence[Result], command: Command) ->
         screen.line(text("Try next (untested): " if not number else "Or: ", "bold"), f"{advice.text}.")
         screen.command(*command(advice.overrides))
     screen.line("To find by experiment what holds this model back, and what would help:")
-    screen.command("regcli", "diagnose", typical.path)
-    screen.line(f"Saved in {typical.path if len(results) == 1 else Path(typical.path).parent}", style="dim")
+    folder = typical.path if len(results) == 1 else str(Path(typical.path).parent)
+    screen.command("regcli", "diagnose", folder if is_ensemble else typical.path)
+    screen.line(f"Saved in {folder}", style="dim")
 
 
 def _show_findings(screen: Screen, result: Result) -> None:
@@ -92,9 +103,15 @@ def _show_one(screen: Screen, result: Result) -> None:
         screen.line(transfer_in_words(result), style="bold")
 
 
-def _show_many(screen: Screen, results: Sequence[Result]) -> None:
+def _show_ensemble(screen: Screen, results: Sequence[Result]) -> None:
+    if table := ensemble_table(results):
+        screen.line(table.title, style="bold")
+        screen.table(table.header, table.rows, table.numeric)
+        screen.line(table.footnote, style="dim")
+
+
+def _show_seeds(screen: Screen, results: Sequence[Result]) -> None:
     metric = results[0].metric
-    folded = "fold" in results[0].config["data"]
 
     def make_row(result: Result) -> list[str | Text]:
         best = result.best if result.status == "done" else None
@@ -102,9 +119,8 @@ def _show_many(screen: Screen, results: Sequence[Result]) -> None:
             formatted(metric, getattr(best, s)[metric]) if best and getattr(best, s) else ""
             for s in ("train", "val", "test")
         ]
-        name = f"{result.seed}" + (f" (fold {result.config['data']['fold']})" if folded else "")
         return [
-            name,
+            str(result.seed),
             str(best.epoch) if best else "",
             *scores,
             verdict(result.diagnosis.verdict if result.diagnosis else "failed"),
@@ -115,7 +131,7 @@ def _show_many(screen: Screen, results: Sequence[Result]) -> None:
         map(make_row, results[:50]),
         right=(1, 2, 3, 4),
     )
-    for split, name in (("val", "Out-of-fold" if folded else "Validation"), ("test", "Test")):
+    for split, name in (("val", "Validation"), ("test", "Test")):
         if (arm := Arm(results, split)).outcomes:
             estimate = arm.estimate(metric)
             screen.line(

@@ -47,6 +47,7 @@ VERBATIM_KEYS = (
     "data.time",
     "data.decimal",
     "data.sheet",
+    "data.positive",
 )
 # The settings that say how a file is read. `predict` and `evaluate` take them from training, and accept overrides.
 READING_KEYS = ("encoding", "decimal", "date_order", "header", "sheet", "missing", "labels")
@@ -160,6 +161,21 @@ class Data(Settings):
         0.0, ge=0, le=1, description="The share of training labels replaced by another at random."
     )
 
+    positive: str | None = Field(
+        None, description="The class that precision, recall and the threshold refer to. Default: the rarer of two."
+    )
+    center_crop: float | None = Field(
+        None,
+        gt=0,
+        le=1,
+        description=(
+            "Keep only a central square of each image, whose side is this share of the shorter side. Default: the "
+            "whole image, or a pretrained model's own crop if image_size is not set."
+        ),
+    )
+    near_duplicates: bool | None = Field(
+        None, description="Whether to search for near-duplicate images and keep them in one split. Default: true."
+    )
     images: str | None = Field(
         None, description="The folder that holds the files of a label table. Default: found beside the table."
     )
@@ -202,7 +218,7 @@ APPLIES_TO = {
     "positions": ("folder", "arrays"),
     "grey": SYNTHETIC_SOURCES,
     "backgrounds": ("templates",),
-    "images": ("folder",),
+    **dict.fromkeys(("images", "center_crop", "near_duplicates"), ("folder",)),
     **dict.fromkeys(("body", "camera", "reach"), ("mujoco",)),
     "image_size": IMAGE_SOURCES,
     **dict.fromkeys(("task", "labels", "target_transform"), OWN_DATA),

@@ -58,6 +58,8 @@ def find_contradictions(config: Config, problem: Problem) -> Iterator[tuple[str,
 def find_inapplicable_settings(config: Config, problem: Problem) -> Iterator[tuple[str, str]]:
     """Yield the key and the reason for each setting that does not apply, so that removing it is the fix."""
     yield from inapplicable_data_settings(config.data)
+    if config.data.positive and problem.classification is False:
+        yield "data.positive", "a regression has no classes"
     yield from _find_inapplicable_model_settings(config, problem)
     yield from _find_inapplicable_train_settings(config, problem)
     for name, regularizer in config.regularizers.items():

@@ -12,6 +12,8 @@ import numpy as np
 from regcli.config.schema import Config
 from regcli.data import splits
 from regcli.data.synthetic.world import Drawings, Scene
+from regcli.data.targets import match_label
+from regcli.errors import SettingError, suggest
 from regcli.regularizers.base import Problem
 from regcli.store.folder import code_id
 from regcli.store.preprocessing import Preprocessing
@@ -69,6 +71,18 @@ class Dataset:
         """Fixed, unaugmented training examples, scored exactly as validation is, so that the gap is like for like."""
         # Images are costly to score, and a sample much larger than the validation set would not sharpen the gap.
         return self.train.sample(min(GAP_SAMPLE, max(500, len(self.val))) if self.preprocessing.images else GAP_SAMPLE)
+
+    def positive_class(self, config: Config) -> int | None:
+        """Return the class that precision, recall and the threshold refer to. By default it is the rarer of two."""
+        classes = self.preprocessing.classes
+        if (named := config.data.positive) is not None:
+            if (found := match_label(named, classes)) is None:
+                raise SettingError("data.positive", f'there is no class "{named}". {suggest(named, classes)}')
+            return classes.index(found)
+        if len(classes) != 2:
+            return None
+        counts = self.class_counts + np.bincount(self.val.y, minlength=2)  # the same in every fold
+        return int(counts[1] <= counts[0])
 
     def metric(self, config: Config) -> str:
         return config.train.metric or self.default_metric

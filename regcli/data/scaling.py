@@ -4,10 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from regcli.data.targets import encoded_targets
 from regcli.store.preprocessing import Preprocessing, Tails
-
-__all__ = ["encoded_targets"]
 
 HEAVY = 10  # a tail is heavy if it reaches this many times as far from the median as the other tail does
 FEWEST_FOR_TAILS = 20  # values, apart from a sparse feature's usual one
@@ -63,10 +60,10 @@ class FeatureScaler:
         self.tails: dict[int, Tails] = {}
         self.ranges: dict[int, tuple[float, float]] = {}
 
-    def add_unscaled(self, count: int) -> None:
-        """Add features that are of size 1 already, such as flags."""
+    def add_unscaled(self, count: int, divisor: float = 1.0) -> None:
+        """Add features that need no fitting, such as flags."""
         self.mean += [0.0] * count
-        self.std += [1.0] * count
+        self.std += [divisor] * count
 
     def add_number(self, values: np.ndarray) -> None:
         """Add a feature by its training values. One with no far values is plainly standardized."""

@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from regcli.config.schema import Config
+from regcli.config.schema import Config, Train
 from regcli.data.dataset import Split
 from regcli.data.examples import content_hashes
 from regcli.data.images.cache import cache_folder
@@ -58,7 +58,7 @@ class Backbone:
     """A pretrained network without its last layer."""
 
     def __init__(self, config: Config, data_id: str, inputs: Inputs, threads: int) -> None:
-        plain = config.model_copy(update={"regularizers": type(config.regularizers)()})
+        plain = config.model_copy(update={"regularizers": type(config.regularizers)(), "train": Train()})
         self.network = build_network(plain, inputs.preprocessing, RandomStreams(0)).eval()
         self.name, self.inputs, self.threads = str(config.model.name), inputs, threads
         self.head_name, self.head = _find_linear_head(self.network[1], inputs.preprocessing.shape)

@@ -12,9 +12,10 @@ from torch import Tensor
 
 from regcli.config.schema import Config
 from regcli.data.dataset import Dataset, Split
-from regcli.data.scaling import encoded_targets
 from regcli.data.synthetic.source import as_split, rendered
 from regcli.data.synthetic.world import Look, Renderer
+from regcli.data.targets import encoded_targets
+from regcli.regularizers import Regularizer
 from regcli.regularizers.randomization import DomainRandomization
 from regcli.seeds import RandomStreams, key, to_device
 from regcli.store.preprocessing import Preprocessing
@@ -116,7 +117,9 @@ class BatchLoader:
         """Return examples as the regularizers change them. They are mixed within batches of the given sizes."""
         x, y = self.examples(indices, streams)
         weight = None if class_weights is None else streams.tensor(class_weights)[y.argmax(1)]
-        x = self.augment_inputs(x, config, streams)
+        codes = len(self.inputs.preprocessing.coded_columns)  # the last inputs, which no regularizer may distort
+        augmented = self.augment_inputs(x, config, streams)
+        x = torch.cat([augmented[:, :-codes], x[:, -codes:]], 1) if codes else augmented
         for regularizer in config.using("targets"):
             y = regularizer.targets(y)
         if not (mixers := config.using("mix")):
@@ -125,7 +128,7 @@ class BatchLoader:
         # Weighted targets are mixed, so that each part of a mixed example keeps the weight of its own true class.
         y = y if weight is None else y * weight[:, None]
         for regularizer in mixers:
-            mixed = [regularizer.mix(*batch, streams) for batch in zip(x.split(sizes), y.split(sizes))]
+            mixed = [_mix(regularizer, *batch, streams, codes) for batch in zip(x.split(sizes), y.split(sizes))]
             x, y = map(torch.cat, zip(*mixed))
         return Batch(x, y) if weight is None else Batch(x, y / y.sum(1, keepdim=True), y.sum(1))
 
@@ -183,6 +186,15 @@ class RenderingLoader(BatchLoader):
         if self.renderer:
             self.renderer.close()
             self.renderer = None
+
+
+def _mix(regularizer: Regularizer, x: Tensor, y: Tensor, streams: RandomStreams, codes: int) -> tuple[Tensor, Tensor]:
+    """Mix one batch. Category codes cannot be blended, so each mixture takes those of its main ingredient."""
+    if not codes:
+        return regularizer.mix(x, y, streams)
+    mixed, y_and_shares = regularizer.mix(x, torch.cat([y, torch.eye(len(y), device=y.device)], 1), streams)
+    y, shares = y_and_shares.split([y.shape[1], len(y)], 1)
+    return torch.cat([mixed[:, :-codes], x[shares.argmax(1), -codes:]], 1), y
 
 
 def _copy_to_gpu(x: np.ndarray, device: torch.device) -> Tensor | None:

@@ -61,6 +61,7 @@ def choose_environment(config: Config, device: torch.device, multiplications: in
     precision = config.train.precision
     if precision == "auto":
         pays = work >= (MIN_WORK_FOR_BFLOAT16 if device.type == "cpu" else MIN_WORK_FOR_BFLOAT16_ON_GPU)
+        pays &= config.model.name != "tabular"  # its products are too small to gain, and regression needs the digits
         precision = "bfloat16" if pays and has_bfloat16(device) else "float32"
     return Environment(
         regcli=__version__,

@@ -44,9 +44,9 @@ class FeatureSource:
 
     def whole_network(self, head: dict[str, Tensor]) -> dict[str, Tensor]:
         """Return the weights of the backbone with this head, into which the scaling of the features is folded."""
-        weight, bias = head.values()
-        weight = weight / self.std
-        return self.backbone.with_head(weight, bias - weight @ self.mean)
+        weight = head["1.weight"] / self.std
+        calibration = {name: tensor for name, tensor in head.items() if name.startswith("calibrate.")}
+        return self.backbone.with_head(weight, head["1.bias"] - weight @ self.mean) | calibration
 
 
 class FeatureLoader(BatchLoader):

@@ -6,6 +6,7 @@ from regcli.analysis.curves import has_diverged, losses_are_finite
 from regcli.analysis.diagnosis import diagnose
 from regcli.analysis.metrics import direction
 from regcli.config.schema import CLASS_METRICS, REGRESSION_METRICS
+from regcli.engine.decisions import calibrate, describe_decision
 from regcli.engine.evaluate import predict
 from regcli.engine.evidence import gather_evidence
 from regcli.engine.illustrations import fitted_curve, illustrations
@@ -18,25 +19,30 @@ from regcli.store.records import Snapshot, Transfer
 def finish(run: Run) -> None:
     """Score the last and the best weights, and write the run's files. `result.json` comes last."""
     dataset, progress, arrays = run.dataset, run.progress, run.progress.selection.arrays
-    epochs = len(progress.history)
-    outcomes = _held_out_targets(run)
+    epochs, ended_well = len(progress.history), losses_are_finite(progress.history[-1])
 
     # The test data is scored without autocast, as in `regcli predict`, which therefore reproduces the score.
-    last = best = None
-    if losses_are_finite(progress.history[-1]):
-        outcomes |= {"val.last": arrays["last"], "test.last": predict(run, run.loaders.test)} | fitted_curve(
-            run, "last"
-        )
-        last = _score(run, epochs, arrays["last_train"], arrays["last"], outcomes["test.last"])
+    outcomes: dict[str, np.ndarray] = {}
+    if ended_well:
+        outcomes |= {"test.last": predict(run, run.loaders.test)} | fitted_curve(run, "last")
     if progress.best_epoch:
         run.state.eval_model.load_state_dict(progress.best_weights)
-        test_outputs = outcomes["test.last"] if progress.best_epoch == epochs else predict(run, run.loaders.test)
-        outcomes |= {"val.best": arrays["best"], "val.crossed": arrays["crossed"], "test.best": test_outputs}
+        outcomes["test.best"] = (
+            outcomes["test.last"] if progress.best_epoch == epochs else predict(run, run.loaders.test)
+        )
+    run = calibrate(run, outcomes)
+
+    last = best = None
+    if ended_well:
+        outcomes["val.last"] = arrays["last"]
+        last = _score(run, epochs, arrays["last_train"], arrays["last"], outcomes["test.last"])
+    if progress.best_epoch:
+        outcomes |= {"val.best": arrays["best"], "val.crossed": arrays["crossed"]}
         outcomes |= illustrations(run) | fitted_curve(run, "fit")
-        best = _score(run, progress.best_epoch, arrays["best_train"], arrays["best"], test_outputs)
+        best = _score(run, progress.best_epoch, arrays["best_train"], arrays["best"], outcomes["test.best"])
         weights = run.features.whole_network(progress.best_weights) if run.features else progress.best_weights
         write_tensors(run.folder.weights_file, weights)
-    run.folder.write_outcomes(outcomes)
+    run.folder.write_outcomes(outcomes | _held_out_targets(run))
     run.folder.write_history(progress.history)
 
     diverged = has_diverged(progress.history[-1], len(run.preprocessing.classes))
@@ -45,6 +51,7 @@ def finish(run: Run) -> None:
         "epochs": epochs,
         "best": best,
         "last": last,
+        "decision": describe_decision(run),
         "transfer": _transfer(run, best) if best and dataset.world else None,
         "diagnosis": diagnose(gather_evidence(run, diverged)),
         "environment": run.environment,
@@ -71,7 +78,11 @@ def _held_out_targets(run: Run) -> dict[str, np.ndarray]:
 
 def _score(run: Run, epoch: int, train: np.ndarray, val: np.ndarray, test: np.ndarray) -> Snapshot:
     """Return every metric for one epoch's outputs on the three splits."""
-    metrics = ("loss", *(CLASS_METRICS if run.preprocessing.classes else REGRESSION_METRICS))
+    metrics = (
+        "loss",
+        *(CLASS_METRICS if run.preprocessing.classes else REGRESSION_METRICS),
+        *run.scorer.positive_metrics,
+    )
     return Snapshot(
         epoch=epoch,
         train=run.scorer.scores(metrics, train, run.loaders.train_sample.split.y),

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from regcli.analysis.metrics import confidences, predicted_classes
+from regcli.data.scaling import unscale_feature
 from regcli.engine.run import Run
 from regcli.models.tracing import weight_layers
 
@@ -32,8 +33,10 @@ def fitted_curve(run: Run, name: str) -> dict[str, np.ndarray]:
     xs = np.concatenate(list(points.values()))[:, 0]
     grid = torch.linspace(float(xs.min()), float(xs.max()), 400, device=run.loaders.val.device)[:, None]
     points[name] = torch.cat([grid, run.state.eval_model(grid)], 1).cpu().numpy()
-    scale, offset = [preprocessing.std[0], 1], [preprocessing.mean[0], 0]
-    return {f"curve.{label}": pairs * scale + offset for label, pairs in points.items()}
+    return {
+        f"curve.{label}": np.c_[unscale_feature(pairs[:, 0], 0, preprocessing), pairs[:, 1]]
+        for label, pairs in points.items()
+    }
 
 
 def _worst_mistakes(run: Run) -> dict[str, np.ndarray]:

@@ -112,6 +112,7 @@ def build_run(
     )
 
     metric, scorer = dataset.metric(config), Scorer.of(preprocessing, train.loss)
+    scorer = replace(scorer, positive=dataset.positive_class(config))
     selects_by = "loss" if train.select == "loss" else metric
     if is_calibrated(config, preprocessing):
         scorer = replace(scorer, offsets=decision_offsets(metric, dataset.class_counts))

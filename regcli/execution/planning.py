@@ -39,7 +39,7 @@ def stack_key(job: Job, dataset: Dataset) -> Hashable | None:
     settings = train.model_dump_json(exclude={"learning_rate"})
     # Folds may differ in their last batch. (A lone last example joins the batch before it.)
     batches = ("folds", (examples - 2) // train.batch_size) if config.data.folds and train.batch_size > 1 else examples
-    columns = [(c.kind, len(c.features), len(c.categories), c.yes_no) for c in preprocessing.columns]
+    columns = [(c.kind, len(c.features), len(c.rare_categories), c.yes_no) for c in preprocessing.columns]
     inputs_alike = preprocessing.shape, repr(columns) if model.name == "tabular" else None
     return model.model_dump_json(), settings, shared, batch_norm, inputs_alike, preprocessing.outputs, batches
 

@@ -12,6 +12,7 @@ from regcli.config.plugins import read_user_code
 from regcli.config.schema import Config, require_device_name
 from regcli.data.dataset import Dataset
 from regcli.data.loading import loader
+from regcli.engine.transfer import trains_on_features, with_pretrained_inputs
 from regcli.errors import UserError, is_interrupt
 from regcli.execution import local
 from regcli.execution.planning import plan_tasks, stack_key
@@ -79,8 +80,9 @@ class Runner:
         """Return the config's data, after the checks that depend on it. From here on, the user's code stays fixed."""
         if snapshots := [s for s in read_user_code(config) if not user_code.is_pinned(s.main.path)]:
             self._resources.enter_context(user_code.pin(snapshots))
-        dataset = self.load(config.data)
+        dataset = self.load(with_pretrained_inputs(config).data)
         rules.check(config, dataset.problem(config))
+        dataset.positive_class(config)
         return dataset
 
     def folder(self, name: str, request: str = "") -> Path:
@@ -91,23 +93,26 @@ class Runner:
         drop_abandoned_claim(folder)
         return folder
 
-    def run_all(self, configs: Sequence[Config], study: Path | None = None, more: bool = False) -> list[Result]:
+    def run_all(
+        self, configs: Sequence[Config], study: Path | None = None, more: bool = False, parent: Path | None = None
+    ) -> list[Result]:
         """Return a result for each config. Finished runs are read, unfinished ones resumed, equal ones trained once.
 
         A study keeps its runs in its own folder, and goes on past a run that is refused. `more` says that further
-        calls will follow, which makes workers worth starting.
+        calls will follow, which makes workers worth starting. `parent` is a folder for runs that are no study's.
         """
         if not configs:
             return []
-        names, jobs, stack_keys = [], {}, {}
-        for config in configs:
+        names, jobs, stack_keys, heads_only = [], {}, {}, True
+        for config in map(with_pretrained_inputs, configs):
             dataset = self.dataset(config)
+            heads_only &= trains_on_features(config, dataset)
             names.append(name := folder_name(config, dataset.data_id))
             if name not in jobs:
-                jobs[name] = Job(config, (study or self.options.runs) / name, dataset.data_id)
+                jobs[name] = Job(config, (study or parent or self.options.runs) / name, dataset.data_id)
                 stack_keys[name] = stack_key(jobs[name], dataset)
             metric = dataset.metric(config)
-        if not study:
+        if not study and not parent:
             request = digest(names)
             jobs = {name: replace(job, folder=self.folder(name, request)) for name, job in jobs.items()}
         self.watcher.queued(list(jobs.values()), metric)
@@ -116,7 +121,8 @@ class Runner:
         for result in results.values():
             self.watcher.ended(result, trained=False)
         if len(results) < len(jobs):
-            executor = self._get_executor(len(jobs), more)
+            # Heads on cached features train in moments, and one process runs their backbone on all the cores.
+            executor = self._get_executor(1, False) if heads_only else self._get_executor(len(jobs), more)
             plan = plan_tasks([(jobs[name], stack_keys[name]) for name in jobs], executor.width)
             tasks = [tuple(job for job in task if job.folder not in results) for task in plan]
             results |= self._train(executor, list(filter(None, tasks)), in_study=study is not None)

@@ -25,6 +25,7 @@ class Evaluation(Record):
     examples: int
     metric: str
     scores: Scores
+    positive: str | None  # the class that precision, recall and positive_f1 refer to
     low: Number  # the metric's 95% interval, for the luck of these examples
     high: Number
     runs: list[str]
@@ -44,7 +45,7 @@ class Truth:
 
 def evaluate(model: Model, source: Path, overrides: Mapping[str, Any] | None = None) -> Evaluation:
     preprocessing, config, metric = model.preprocessing, model.members[0].config, model.results[0].metric
-    check, report = model.start_check(), Source({})
+    check, report = model.start_check(), Source({}, classes=model.classes or None)
     prediction = model.predict(source, overrides, check)
     data = reading_settings(config.data, overrides)
     truth = _read_truth(model, source, data, prediction.inputs, report)
@@ -56,8 +57,13 @@ def evaluate(model: Model, source: Path, overrides: Mapping[str, Any] | None = N
     scorer = Scorer.of(preprocessing, config.train.loss)
     if preprocessing.classes:
         y = encoded_targets(rename_labels(targets, data.labels or {}), preprocessing, "new", report.notes)
+        positive = model.classes.index(model.positive) if model.positive is not None else None
+        scorer = replace(scorer, offsets=model.offsets, positive=positive)
         outputs = np.log(values.clip(1e-300))
-        terms, scores = scorer.terms(metric, outputs, y), scorer.scores((*CLASS_METRICS, "loss"), outputs, y)
+        terms, scores = (
+            scorer.terms(metric, outputs, y),
+            scorer.scores((*CLASS_METRICS, *scorer.positive_metrics, "loss"), outputs, y),
+        )
     else:
         # Only the loss is on the scale of training, which cannot express a target below zero if it is logarithmic.
         scaled = standardize_targets(values, preprocessing), standardize_targets(targets, preprocessing)
@@ -74,6 +80,7 @@ def evaluate(model: Model, source: Path, overrides: Mapping[str, Any] | None = N
         examples=len(targets),
         metric=metric,
         scores=scores,
+        positive=model.positive,
         low=low,
         high=high,
         runs=[result.path for result in model.results],

@@ -3,7 +3,9 @@
 import json
 import logging
 import warnings
+from collections import defaultdict
 from contextlib import redirect_stdout
+from dataclasses import dataclass
 from io import StringIO
 from pathlib import Path
 
@@ -30,11 +32,34 @@ class Exported(Record):
     notes: list[str]
 
 
+@dataclass(frozen=True)
+class Interface:
+    """The features that the file takes: all that any of its networks takes. Both are empty for images and arrays."""
+
+    features: list[str]
+    codes: dict[str, list[str]]  # for each feature "COLUMN code", the categories that 1, 2, … stand for
+
+    @classmethod
+    def of(cls, preprocessings: list[Preprocessing]) -> "Interface":
+        features = dict.fromkeys(name for each in preprocessings for name in each.feature_names)
+        codes: dict[str, set[str]] = defaultdict(set)
+        for column in (column for each in preprocessings for column in each.coded_columns):
+            codes[column.name].update(column.rare_categories)
+        return cls(list(features), {name: sorted(categories) for name, categories in codes.items()})
+
+
 class RowScaler(nn.Module):
     """Turns unscaled features into a network's inputs, as `encode_rows` and `scale_rows` do."""
 
-    def __init__(self, preprocessing: Preprocessing) -> None:
+    def __init__(self, preprocessing: Preprocessing, interface: Interface) -> None:
         super().__init__()
+        # Folds may have seen different categories, so each picks its own features, and renumbers its codes.
+        place_of = {name: place for place, name in enumerate(interface.features)}
+        own_places = [place_of[name] for name in preprocessing.feature_names] or range(preprocessing.shape[0])
+        self.own_features, self.own_codes = torch.tensor(own_places), []
+        for column in preprocessing.coded_columns:
+            code_of = {category: code for code, category in enumerate(column.rare_categories, 1)}
+            self.own_codes.append(torch.tensor([0.0, *(code_of.get(name, 0) for name in interface.codes[column.name])]))
         count, largest = preprocessing.shape[0], float(np.finfo(np.float32).max)
         most_codes = max((len(column.missing_codes) for column in preprocessing.columns), default=0)
         fill = np.zeros(count) if preprocessing.columns else np.array(preprocessing.mean)
@@ -60,6 +85,10 @@ class RowScaler(nn.Module):
         self.is_flag = self.flagged != torch.arange(count)
 
     def forward(self, x: Tensor) -> Tensor:
+        x = x.index_select(1, self.own_features)
+        if count := len(self.own_codes):
+            codes = [own[x[:, place].long().clamp(0, len(own) - 1)] for place, own in enumerate(self.own_codes, -count)]
+            x = torch.cat([x[:, :-count], torch.stack(codes, 1)], 1)
         missing = x.isnan() | (x < self.lowest) | (x > self.highest)
         for code in self.codes:
             missing = missing | (x == code)
@@ -73,11 +102,11 @@ class RowScaler(nn.Module):
 class Standalone(nn.Module):
     """Turns raw inputs into the mean of the members' probabilities or targets."""
 
-    def __init__(self, members: list[Member]) -> None:
+    def __init__(self, members: list[Member], interface: Interface) -> None:
         super().__init__()
         self.members, self.registered = members, nn.ModuleList(members)
         self.scalers = [
-            m.inputs.standardized if m.preprocessing.images else RowScaler(m.preprocessing) for m in members
+            m.inputs.standardized if m.preprocessing.images else RowScaler(m.preprocessing, interface) for m in members
         ]
 
     def forward(self, x: Tensor) -> Tensor:
@@ -99,9 +128,15 @@ def export(model: Model, output: Path) -> Exported:
     except ImportError:
         raise UserError('Export needs the onnx extra. In regcli\'s folder, run: pip install ".[onnx]"') from None
     preprocessing = model.preprocessing
-    if any(
-        (m.preprocessing.shape, _feature_names(m.preprocessing)) != (preprocessing.shape, _feature_names(preprocessing))
-        for m in model.members
+    interface = Interface.of([member.preprocessing for member in model.members])
+    if (
+        len(
+            {
+                None if m.preprocessing.columns else (m.preprocessing.shape, m.preprocessing.center_crop)
+                for m in model.members
+            }
+        )
+        > 1
     ):
         raise UserError("These runs take different inputs, so they cannot share one file. Export one of them.")
     size = sum(tensor.nbytes for member in model.members for tensor in member.state_dict().values())
@@ -110,21 +145,24 @@ def export(model: Model, output: Path) -> Exported:
             f"The weights take {size / 1e9:.1f} GB, and an ONNX file holds {MAX_BYTES / 1e9:.1f} GB at most. "
             "Export fewer runs, or a smaller network."
         )
-    whole, random = Standalone(model.members).eval(), torch.Generator().manual_seed(0)
+    whole, random = Standalone(model.members, interface).eval(), torch.Generator().manual_seed(0)
     if preprocessing.images:
         height, width, channels = preprocessing.shape
         examples = torch.rand(5, channels, height, width, generator=random)
         low, high = preprocessing.pixel_range
         scale = f"pixel / {high:g}" if not low else f"(pixel - {low:g}) / {high - low:g}"
+        crop = preprocessing.center_crop
+        resized = f"resized from a central square of {crop:g} of the shorter side" if crop else "resized whole"
         described = (
             f"float32 (batch, {channels}, {height}, {width}): {'RGB' if channels == 3 else 'grey'} images, "
-            f"resized whole, as {scale}"
+            f"{resized}, as {scale}"
         )
     else:
         scaled = torch.randn(5, *preprocessing.shape, generator=random).numpy()
         features = [unscale_feature(values, place, preprocessing) for place, values in enumerate(scaled.T)]
+        features += [np.zeros(5)] * (len(interface.features) - len(features))  # those of other folds
         examples = torch.tensor(np.stack(features, 1), dtype=torch.float32)
-        described = f"float32 (batch, {preprocessing.shape[0]}): unscaled features, NaN where a number is missing"
+        described = f"float32 (batch, {len(features)}): unscaled features, NaN where a number is missing"
 
     for name in ("torch.onnx", "onnxscript", "onnx_ir"):
         logging.getLogger(name).setLevel(logging.ERROR)
@@ -150,7 +188,9 @@ def export(model: Model, output: Path) -> Exported:
     facts = {
         "classes": preprocessing.classes,
         "targets": preprocessing.targets,
-        "features": _feature_names(preprocessing),
+        "features": interface.features,
+        "codes": interface.codes,
+        "decision_offsets": model.offsets,
     }
     for key, value in (
         {k: json.dumps(v) for k, v in facts.items() if v} | {"input": described, "regcli": __version__}
@@ -168,7 +208,3 @@ def export(model: Model, output: Path) -> Exported:
         raise UserError(f"The ONNX model differs from the PyTorch model by {difference:.2g}, so it was not written.")
     atomic.write(output, content)
     return Exported(output=str(output), input=described, largest_difference=difference, notes=model.notes)
-
-
-def _feature_names(preprocessing: Preprocessing) -> list[str]:
-    return [name for column in preprocessing.columns for name in column.features]

@@ -39,7 +39,10 @@ def list_image_files(path: Path, data: Data) -> list[Path]:
 
 
 def _decode_batches(paths: list[Path], preprocessings: Sequence[Preprocessing], length: int) -> Iterator[InputBatch]:
-    decodings = [Decoding(p.shape[0], p.shape[1], deep=p.pixel_range != BYTE_RANGE) for p in preprocessings]
+    decodings = [
+        Decoding(p.shape[0], p.shape[1], deep=p.pixel_range != BYTE_RANGE, center_crop=p.center_crop)
+        for p in preprocessings
+    ]
     streams = {decoding: decoding.decode_all(paths) for decoding in decodings}
     for start in range(0, len(paths), length):
         names = [str(path) for path in paths[start : start + length]]

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from regcli.analysis.comparison import setting_of
+from regcli.analysis.metrics import predicted_classes
 from regcli.config.load import validated
 from regcli.config.schema import Config
 from regcli.data.targets import restore_targets
@@ -19,7 +20,7 @@ from regcli.engine.tensor_files import read_tensors
 from regcli.errors import SettingError, UserError, counted, listing
 from regcli.inference.new_data import NewDataCheck
 from regcli.inference.reading import read_inputs, reading_settings
-from regcli.models.build import build_network
+from regcli.models.build import build_network, load_weights
 from regcli.seeds import RandomStreams
 from regcli.store.finding import find
 from regcli.store.folder import RunFolder, damaged
@@ -37,7 +38,7 @@ class Member(nn.Module):
         self.inputs = Inputs(self.preprocessing, device)
         self.network = build_network(self.config, self.preprocessing, RandomStreams(0, device), download=False)
         try:
-            self.network.load_state_dict(read_tensors(folder.weights_file))
+            load_weights(self.network, read_tensors(folder.weights_file))
         except RuntimeError as error:
             if source:
                 raise UserError(
@@ -61,6 +62,7 @@ class Prediction:
     id_column: str | None = None
     ids: list[str] = field(default_factory=list)  # each row's cell in the id column, if the table has one
     findings: list[Finding] = field(default_factory=list)  # how the inputs differ from the training data
+    offsets: tuple[float, ...] = ()  # added to the log-probabilities before the largest is taken as the label
 
     @property
     def skipped(self) -> list[Skipped]:
@@ -70,7 +72,8 @@ class Prediction:
 
     @property
     def labels(self) -> list[str | None]:
-        return [None if np.isnan(row[0]) else self.classes[row.argmax()] for row in self.values]
+        predicted = predicted_classes(np.log(self.values.clip(1e-300)), self.offsets)
+        return [None if np.isnan(row[0]) else self.classes[index] for row, index in zip(self.values, predicted)]
 
 
 class Model:
@@ -91,6 +94,23 @@ class Model:
             for m in self.members
         ):
             raise UserError("These runs predict different things, so they cannot be averaged.")
+        decisions = [result.decision for result in self.results if result.decision]
+        self.positive = decisions[0].positive if decisions else None
+        offsets = [decision.offsets for decision in decisions if decision.offsets]
+        self.offsets: tuple[float, ...] = tuple(np.mean(offsets, 0).tolist()) if offsets else ()
+
+    def set_threshold(self, threshold: float) -> None:
+        """Predict the positive class from this probability on, in place of the threshold that training chose."""
+        if len(self.classes) != 2:
+            raise UserError(f"--threshold needs two classes, and this model has {len(self.classes) or 'none'}.")
+        if not 0 <= threshold <= 1:
+            raise UserError(f"--threshold must be a probability from 0 to 1, not {threshold:g}.")
+        if self.positive is None:  # format 1 stored none, so it is the rarer class of the held-out examples
+            outcomes = RunFolder(Path(self.results[0].path)).read_outcomes()
+            counts = np.bincount(np.r_[outcomes["val.y"], outcomes["test.y"]], minlength=2)
+            self.positive = self.classes[int(counts[1] <= counts[0])]
+        shares = {True: 1 - threshold + 1e-12, False: threshold}  # a tie goes to the positive class
+        self.offsets = tuple(float(np.log(max(shares[name == self.positive], 1e-300))) for name in self.classes)
 
     @property
     def classes(self) -> list[str]:
@@ -113,6 +133,7 @@ class Model:
             parts[0].id_column,
             [cell for part in parts for cell in part.ids],
             check.findings(),
+            self.offsets,
         )
 
     def batches(
@@ -125,7 +146,9 @@ class Model:
             check.add_batch(batch)
             values = np.mean([self._predict_with(member, x) for member, x in zip(self.members, batch.xs)], 0)
             values[[name in batch.unreadable for name in batch.names]] = np.nan
-            yield Prediction(batch.names, values, self.classes, batch.unreadable, batch.id_column, batch.ids)
+            yield Prediction(
+                batch.names, values, self.classes, batch.unreadable, batch.id_column, batch.ids, offsets=self.offsets
+            )
 
     def start_check(self) -> NewDataCheck:
         """Return a fresh comparison of new data with the training data."""
@@ -147,7 +170,7 @@ class Model:
 
 def _find_runs(path: Path, notes: list[str]) -> list[Result]:
     """Return the run that is named, the seeds of one setting in a folder, or the runs of a study's best setting."""
-    found = find([path])
+    found = find([path], check_files=False)
     results, problems = found.results, found.problems
     if found.open_table and (best := found.open_table[0].leader):
         results = [result for result in results if Path(result.path).name in best]

@@ -76,6 +76,8 @@ class NewDataCheck:
             blank = ~cells.is_filled(table, name)
             if column.kind == "category":
                 unknown = (columns.category_codes(table, rows, column) < 0) & ~blank
+                if column.rare_categories:
+                    unknown &= columns.rare_codes(table, rows, column) == 0
             else:
                 values = columns.read_values(table, rows, column)
                 blank |= np.isin(values, column.missing_codes)

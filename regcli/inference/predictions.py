@@ -7,13 +7,10 @@ from typing import Any
 
 from regcli.errors import UserError
 from regcli.escaping import spreadsheet_cell
-from regcli.inference.evaluation import evaluate
 from regcli.inference.model import Model, Prediction
 from regcli.store import atomic
 from regcli.store.preprocessing import Preprocessing
 from regcli.store.records import Finding, Record, Skipped
-
-__all__ = ["evaluate", "write_predictions"]
 
 
 class Written(Record):

@@ -44,7 +44,7 @@ def build_network(
         else:
             network = container(input_dropout, build_foreign_network(model, architecture, download))
     if is_calibrated(config, preprocessing):
-        network.append(Calibrate(preprocessing.outputs))
+        network.add_module("calibrate", Calibrate(preprocessing.outputs))
     if not weights_of(network):
         raise SettingError("model.name", "the network has no weights to train.")
     return network
@@ -57,7 +57,9 @@ def build_head(config: Config, features: int, preprocessing: Preprocessing, stre
             _architecture(config, preprocessing, streams).dropout(0), Head(features, preprocessing.outputs)
         )
     initialize(head, torch.Generator().manual_seed(key(config.seed, "weights")))
-    return head.append(Calibrate(preprocessing.outputs)) if is_calibrated(config, preprocessing) else head
+    if is_calibrated(config, preprocessing):
+        head.add_module("calibrate", Calibrate(preprocessing.outputs))
+    return head
 
 
 def is_calibrated(config: Config, preprocessing: Preprocessing) -> bool:

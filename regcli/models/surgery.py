@@ -24,8 +24,8 @@ class Frozen(nn.Module):
         super().__init__()
         heads = _heads(network, shape, "model.freeze")
         self.network = network.requires_grad_(False)
-        for part in (*heads, *unfrozen):
-            part.requires_grad_(True)
+        for parameter in (*nn.ModuleList(heads).parameters(), *unfrozen):
+            parameter.requires_grad_(True)
 
     def train(self, mode: bool = True) -> "Frozen":
         super().train(False)

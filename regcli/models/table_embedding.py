@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from regcli.store.preprocessing import Preprocessing
+from regcli.store.preprocessing import CODE_SCALE, Preprocessing
 
 WAVES, WAVE_FREQUENCY, BINS = 16, 0.5, 24
 NUMBER_SIZE, CATEGORY_SIZE = 2, 8  # outputs of each embedding of a number, and of a category's
@@ -29,16 +29,20 @@ class ColumnLayout:
     plain: tuple[int, ...]  # passed on as they are
     numbers: tuple[int, ...]  # passed on, and embedded as well
     one_hot: tuple[tuple[int, int], ...]  # the (start, stop) of each one-hot column that is embedded
-    codes: tuple[tuple[int, int], ...]  # the (index, number of codes) of each column that comes as a code
+    codes: tuple[
+        tuple[int, int], ...
+    ]  # the (index, number of codes) of each input that holds a code for rare categories
 
     @classmethod
     def of(cls, preprocessing: Preprocessing) -> "ColumnLayout":
         inputs = range(preprocessing.shape[0])
-        numbers, one_hot, codes = [] if preprocessing.columns else list(inputs), [], []
+        numbers, one_hot = [] if preprocessing.columns else list(inputs), []
+        coded = preprocessing.coded_columns
+        codes = [
+            (index, len(column.rare_categories) + 1) for index, column in enumerate(coded, len(inputs) - len(coded))
+        ]
         for column, start in preprocessing.locate_columns():
-            if getattr(column, "coded", False):
-                codes.append((start, len(column.categories) + 1))
-            elif len(column.categories) > MAX_PLAIN_CATEGORIES:
+            if len(column.categories) > MAX_PLAIN_CATEGORIES:
                 one_hot.append((start, start + len(column.categories)))
             elif column.kind != "category" and not column.yes_no:
                 numbers.append(start)
@@ -88,7 +92,7 @@ class TableEmbedding(nn.Module):
         if not self.layout.numbers:
             return
         values = torch.from_numpy(
-            np.sort(x[np.ix_(rows[:: math.ceil(len(rows) / QUANTILE_SAMPLE)], self.layout.numbers)].T)
+            np.sort(x[np.ix_(rows[:: math.ceil(len(rows) / QUANTILE_SAMPLE)], list(self.layout.numbers))].T)
         )
         edges = values[:, torch.linspace(0, values.shape[1] - 1, BINS + 1).round().long()]
         widths = edges.diff()
@@ -120,6 +124,6 @@ class TableEmbedding(nn.Module):
             vectors += [x[..., start:stop] @ table for (start, stop), table in zip(one_hot, tables)]
         if codes := self.layout.codes:
             for (index, _), table in zip(codes, self.code_weight.split([count for _, count in codes], -2)):
-                rows = x[..., index : index + 1].long()
+                rows = (x[..., index : index + 1] * CODE_SCALE).long()
                 vectors.append(table.gather(-2, rows.expand(*rows.shape[:-1], CATEGORY_SIZE)))
         return vectors

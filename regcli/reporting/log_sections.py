@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from regcli.reporting.drawing import BAD, GOOD, GREY, TRAIN, VAL, Drawing, new_figure, use_log_scale
+from regcli.reporting.drawing import BAD, GOOD, GREY, TRAIN, VAL, Drawing, add_legend, new_figure, use_log_scale
 from regcli.reporting.page import VERDICTS, Section
 from regcli.reporting.tables import TextTable
 from regcli.studies.log_diagnosis import LogCurve, LogDiagnosis
@@ -50,7 +50,7 @@ def draw_log_curve(log: LogDiagnosis, curve: LogCurve) -> Drawing:
             axes.axvspan(log.best, log.best + log.wasted, color=GREY, alpha=0.08, linewidth=0)
             caption += f" The shaded {log.unit}s brought no better validation {log.best_by}."
     _finish_axes(axes, log.unit, curve.name, [*(curve.train or ()), *(curve.val or ())])
-    axes.legend()
+    add_legend(figure)
     return Drawing("log-curve", caption, figure)
 
 

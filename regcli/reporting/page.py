@@ -1,7 +1,7 @@
 """The HTML report: the conclusion first, then a section for each comparison, study and run."""
 
 import base64
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import groupby
 from pathlib import Path
@@ -10,8 +10,9 @@ from typing import Any
 from jinja2 import Environment
 
 from regcli import __version__
-from regcli.analysis.comparison import Comparison, Group, compare
+from regcli.analysis.comparison import Comparison, Group, compare, setting_of
 from regcli.analysis.metrics import formatted
+from regcli.analysis.tried_moves import drop_harmful_advice
 from regcli.config.yaml_text import write_yaml
 from regcli.errors import UserError, counted
 from regcli.reporting.conclusions import advise, conclude, study_title
@@ -50,11 +51,18 @@ class Section:
     details: str = ""
 
 
-def write_report(found: Found, output: Path, figures: Path | None, file_format: str, force: bool) -> list[str]:
+def write_report(
+    found: Found,
+    output: Path,
+    figures: Path | None,
+    file_format: str,
+    force: bool,
+    more_sections: Iterable[Section] = (),
+) -> list[str]:
     """Write the page, and its figures as files if a folder is given. Return what could not be read."""
     problems = list(found.problems)
     with use_style():
-        sections = list(_make_sections(found, problems))
+        sections = [*_make_sections(found, problems), *more_sections]
         if not sections:
             raise UserError(" ".join(["There is nothing to report.", *problems[:3]]))
         drawings = [drawing for section in sections for drawing in section.drawings]
@@ -105,7 +113,8 @@ def _make_sections(found: Found, problems: list[str]) -> Iterator[Section]:
     yield from map(_study_section, studies[:MOST_STUDIES])
     for path, title in list(runs.items())[:MOST_RUNS]:
         try:
-            yield _run_section(RunFolder(path).read_result(), title)
+            result = RunFolder(path).read_result()
+            yield _run_section(result, title, [other for other in single if setting_of(other) == setting_of(result)])
         except UserError as error:
             problems.append(str(error))
 
@@ -149,16 +158,17 @@ def _study_section(study: Study) -> Section:
     return section
 
 
-def _run_section(result: Result, title: str) -> Section:
+def _run_section(result: Result, title: str, replicates: list[Result]) -> Section:
     section = Section(title, findings=[finding.text for finding in result.findings])
-    if diagnosis := result.diagnosis:
+    if diagnosis := drop_harmful_advice([result])[0].diagnosis:
         section.lead = [f"{VERDICTS[diagnosis.verdict]} {diagnosis.summary}"]
         section.points = [f"{capitalize(cause.cause)}: {cause.evidence}." for cause in diagnosis.causes]
+        section.points += diagnosis.remarks
         section.advice = diagnosis.advice[:1]
     if result.transfer:
         section.lead.append(transfer_in_words(result))
     section.tables = [score_table(result)] if result.best else []
-    section.drawings = list(run_figures(result))
+    section.drawings = list(run_figures(result, replicates))
     notes = [f"Folder: {Path(result.path).name}", *result.notes]
     section.details = _format_config(result.config) + "".join(f"# {note}\n" for note in notes)
     return section

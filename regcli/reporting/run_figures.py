@@ -1,6 +1,6 @@
 """The figures of one run."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -23,6 +23,7 @@ from regcli.reporting.drawing import (
     use_log_scale,
     wrap_label,
 )
+from regcli.reporting.positive_class import positive_class_figures
 from regcli.reporting.sentences import metric_name
 from regcli.store.folder import RunFolder
 from regcli.store.records import Epoch, Result
@@ -31,7 +32,8 @@ MOST_CLASSES = 12  # in a confusion matrix
 Arrays = dict[str, np.ndarray]
 
 
-def run_figures(result: Result) -> Iterator[Drawing]:
+def run_figures(result: Result, siblings: Sequence[Result] = ()) -> Iterator[Drawing]:
+    """Yield the figures of a run. Those of the positive class pool the outputs of `siblings`, its seeds and folds."""
     folder = RunFolder(Path(result.path))
     history, stored = folder.read_history(), folder.read_outcomes()
     if not result.best:
@@ -42,11 +44,14 @@ def run_figures(result: Result) -> Iterator[Drawing]:
     if "curve.fit" in stored:
         yield _draw_fitted_curve(stored, scorer)
     if len(stored["val.y"]) and result.classes:
-        predicted, confidence = predicted_classes(stored["val.best"]), confidences(stored["val.best"])
+        predicted, confidence = predicted_classes(stored["val.best"], scorer.offsets), confidences(stored["val.best"])
         yield _draw_confusion(result.classes, predicted, stored["val.y"])
         if len(stored.get("mistakes.places", ())):
             yield _draw_mistakes(result.classes, predicted, confidence, stored)
-        yield _draw_calibration(confidence, predicted == stored["val.y"])
+        if scorer.positive is None or stored["val.best"].ndim == 3:
+            yield _draw_calibration(confidence, predicted_classes(stored["val.best"]) == stored["val.y"])
+        else:
+            yield from positive_class_figures(siblings or [result])
     elif len(stored["val.y"]):
         yield _draw_predicted_against_actual(stored, scorer)
     yield _draw_weights(history)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from regcli.analysis.metrics import LOWER_IS_BETTER, formatted
+from regcli.analysis.metrics import LOWER_IS_BETTER, POSITIVE_METRICS, formatted
 from regcli.config.load import format_value
 from regcli.errors import counted
 from regcli.store.records import Result
@@ -46,7 +46,25 @@ def name_with_strength(name: str, setting: Any) -> str:
 
 
 def metric_name(metric: str) -> str:
-    return {"r2": "R²", "rmse": "RMSE", "mae": "MAE", "auc": "AUC", "f1": "F1"}.get(metric, metric.replace("_", " "))
+    return {"r2": "R²", "rmse": "RMSE", "mae": "MAE", "auc": "AUC", "f1": "macro F1"}.get(
+        metric, metric.replace("_", " ")
+    )
+
+
+def metric_label(metric: str, positive: str | None) -> str:
+    """Return a metric's name, with the class that it refers to if it refers to one."""
+    if metric not in POSITIVE_METRICS:
+        return metric_name(metric)
+    return f'{"F1" if metric == "positive_f1" else metric} of "{str(positive)[:20]}"'
+
+
+def shown_metrics(result: Result) -> dict[str, str]:
+    """Return the label of each metric that a table of scores shows. A rare or a named class gets its own."""
+    positive = result.decision.positive if result.decision else None
+    metrics = [result.metric, *(["accuracy"] if result.classes else ["rmse", "mae", "r2"])]
+    if positive is not None and (result.metric != "accuracy" or "positive" in result.config["data"]):
+        metrics += [*POSITIVE_METRICS, "auc"]
+    return {metric: metric_label(metric, positive) for metric in (*metrics, "loss")}
 
 
 def capitalize(words: str) -> str:

@@ -24,6 +24,7 @@ from regcli.reporting.sentences import (
     replicates_in_words,
     short_key,
     short_value,
+    shown_metrics,
     span,
 )
 from regcli.store.records import Result
@@ -54,12 +55,12 @@ def score_table(result: Result) -> TextTable:
         f"Best epoch {best.epoch} of {result.epochs}{early}; {result.parameters:,} parameters; "
         f"{result.timings['seconds']:.1f} s of training"
     )
-    metrics = dict.fromkeys((result.metric, *(("accuracy",) if result.classes else ("rmse", "mae", "r2")), "loss"))
+    metrics = shown_metrics(result)
     arm = Arm([result], problems=[])
     corrected = {metric: arm.score(metric) for metric in metrics} if arm.outcomes and not arm.diverged else {}
     columns = {"train": best.train, "validation": best.val, f"{CORRECTED} validation": corrected, "test": best.test}
     columns = {name: scores for name, scores in columns.items() if scores}
-    rows = [[metric_name(name), *(formatted(name, scores[name]) for scores in columns.values())] for name in metrics]
+    rows = [[metrics[name], *(formatted(name, scores[name]) for scores in columns.values())] for name in metrics]
     return TextTable(title, ["", *columns], rows, (1, 2, 3, 4))
 
 

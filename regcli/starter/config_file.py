@@ -3,6 +3,7 @@
 import os
 import zipfile
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,15 +16,24 @@ from regcli.config.yaml_text import write_yaml
 from regcli.data.dataset import Dataset
 from regcli.data.images import decoding
 from regcli.data.loading import loader
-from regcli.errors import UserError
-from regcli.starter.images import image_recipe, inspect_folder
-from regcli.starter.tables import inspect_table, table_recipe
+from regcli.errors import SettingError, UserError
+from regcli.starter.images import (
+    BACKBONE_SIDE,
+    describe_transfer,
+    image_recipe,
+    inspect_folder,
+    transfer_recipe,
+    wants_transfer,
+)
+from regcli.starter.tables import inspect_table, table_recipe, table_splits
 from regcli.store import atomic, outputs
 
 HEADING = "# Train with `regcli train`, then see what each regularizer is worth with `regcli ablate`."
 COMMENTS = {
     "data.path": "relative to this file",
     "data.image_size": "larger sees more detail and takes longer",
+    "data.folds": "a network trains for each fold, and they are averaged",
+    "data.test": "the share that is held out for a final test",
     "data.time": "the latest rows are held out; remove for a random split",
     "data.group": "examples with the same value here stay in one split",
 }
@@ -46,7 +56,7 @@ def write_starter(
     notes: list[str] = []
     overrides = ({"data.target": target} if target else {}) | dict(overrides or {})
     data_overrides = {key: value for key, value in overrides.items() if key.split(".")[0] == "data"}
-    found = inspect_data(path, data_overrides, notes)
+    found = inspect_data(path, overrides, notes)
     if "target" in found:  # it is the user's target, in the table's own spelling
         overrides.pop("data.target", None)
         data_overrides.pop("data.target", None)
@@ -54,19 +64,40 @@ def write_starter(
     if name.lower() in ("train", "training"):
         name = path.resolve().parent.name
     document: dict[str, Any] = {"name": name or "run", "data": {"source": None, "path": str(path)} | found}
-    config, origin = load(document, data_overrides)
-    with origin.blamed():
-        dataset = loader()(config.data)
+    dataset = _load_and_choose_splits(document, data_overrides)
 
     if "target" in found:
         document["data"]["task"] = "classification" if dataset.preprocessing.classes else "regression"
     comments = dict(COMMENTS)
-    for section, lines in (image_recipe if dataset.preprocessing.images else table_recipe)(dataset).items():
+    recipe = table_recipe
+    if dataset.preprocessing.images:
+        transfers = wants_transfer(overrides, found.get("image_size") == BACKBONE_SIDE)
+        recipe = transfer_recipe if transfers else image_recipe
+    for section, lines in recipe(dataset).items():
         document[section] = {key: value for key, value, _ in lines}
         comments |= {f"{section}.{key}": comment for key, _, comment in lines if f"{section}.{key}" not in overrides}
     document = _apply_overrides(document, overrides, output)
     atomic.write(output, text := _format_config(document, comments))
-    return Starter(output, text, load(output)[0], dataset, notes)
+    config = load(output)[0]
+    if config.model.pretrained:
+        notes.append(describe_transfer(path, str(config.model.name)))
+    return Starter(output, text, config, dataset, notes)
+
+
+def _load_and_choose_splits(document: keys.Document, overrides: Mapping[str, Any]) -> Dataset:
+    """Return the data. For rows of numbers, first add folds to the document, unless there are too few rows for them."""
+    load_dataset = loader()
+    config, origin = load(document, overrides)
+    with origin.blamed():
+        if config.data.source == "table" or not load_dataset(config.data).preprocessing.images:
+            splits = table_splits(config.data)
+            with suppress(SettingError):
+                dataset = load_dataset(
+                    load(keys.changed(document, {f"data.{k}": v for k, v in splits.items()}), overrides)[0].data
+                )
+                document["data"] |= splits
+                return dataset
+        return load_dataset(config.data)
 
 
 def inspect_data(path: Path, overrides: Mapping[str, Any], notes: list[str]) -> dict[str, Any]:
@@ -75,18 +106,24 @@ def inspect_data(path: Path, overrides: Mapping[str, Any], notes: list[str]) -> 
         raise UserError(f"{path} does not exist.")
     if path.is_dir():
         target = overrides.get("data.target")
-        return inspect_folder(path, target if isinstance(target, str) else None, notes)
+        return inspect_folder(path, target if isinstance(target, str) else None, notes, overrides)
     if path.suffix.lower() == ".npz":
         return {"source": "arrays"}
     if _holds_images(path):
         raise UserError(f"{path} is one file. Give a folder of images (unpack an archive first), or a table.")
     # These settings decide how the file is read. Whether it lists images, and so which others apply, is not yet known.
     for_images = ("data.source", "data.image_size", "data.normalize", "data.positions", "data.images")
-    reading = {key: value for key, value in overrides.items() if key not in for_images}
+    reading = {key: value for key, value in overrides.items() if key.startswith("data.") and key not in for_images}
     config, origin = load({"data": {"source": "table", "path": str(path), "target": "unknown"}}, reading)
     known = {"images": overrides.get("data.images")} | ({} if overrides.get("data.target") else {"target": None})
     with origin.blamed():
-        return inspect_table(config.data.model_copy(update=known), notes)
+        found = inspect_table(config.data.model_copy(update=known), notes)
+    if found["source"] == "folder":  # the table lists images
+        return (
+            inspect_folder(path, found["target"] if isinstance(found["target"], str) else None, notes, overrides)
+            | found
+        )
+    return found
 
 
 def _holds_images(path: Path) -> bool:

@@ -1,5 +1,6 @@
 """`regcli init` for images: the data settings for a folder, and the recipe."""
 
+import math
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -8,31 +9,85 @@ from typing import Any
 import numpy as np
 
 from regcli.config.load import load
+from regcli.config.schema import NETWORKS
 from regcli.data.dataset import Dataset
 from regcli.data.images import decoding, folders
 from regcli.data.images.listing import Listing
-from regcli.starter.recipe import Line
+from regcli.escaping import shell_command
+from regcli.regularizers.base import OFF
+from regcli.starter.recipe import Line, Recipe
 
 SIDED = r"left|right|east|west|clock|mirror|flip|turn|arrow|sign|stop|yield|text|letter|digit|zero|one$|two|three|logo"
 IMAGE_BUDGET = 1.8e9  # pixels shown to the narrowest network in training: about two minutes on two cores
+BACKBONE, BACKBONE_SIDE, BACKBONE_MEGABYTES = "mobilenetv3_large_100.ra_in1k", 224, 22
+SMALLEST_PHOTO = 96  # pixels on the longer side
+HEAD_STEPS = 600
 
 
 def inspect_folder(
     path: Path, target: str | None, notes: list[str], overrides: Mapping[str, Any] | None = None
 ) -> dict[str, Any]:
     """Return the data settings for a folder of images. Its layout is described when the data set is loaded."""
+    data_overrides = {key: value for key, value in (overrides or {}).items() if key.startswith("data.")}
     given = {"source": "folder", "path": str(path), "target": target}
-    listings = folders.list_splits(load({"data": given}, overrides or {})[0].data, [])
+    listings = folders.list_splits(load({"data": given}, data_overrides)[0].data, [])
     train = listings["train"]
     settings: dict[str, Any] = {"source": "folder"}
     if train.targets:
         settings["target"] = train.targets[0] if len(train.targets) == 1 else list(train.targets)
     largest = 96 if len(train.files) <= 5000 else folders.LARGEST_DEFAULT_SIZE
     settings["image_size"] = min(decoding.typical_size(train.files), largest)
+    if wants_transfer(overrides or {}, _are_photos(train)):
+        settings["image_size"] = BACKBONE_SIDE
     # Every image counts, so a tenth is enough for each split that the folder does not have.
     if len(train.files) >= 1000 and "val" not in listings:
         settings |= {split: 0.1 for split in ("val", "test") if split not in listings}
     return settings | _guess_group(listings, notes)
+
+
+def wants_transfer(overrides: Mapping[str, Any], by_default: bool) -> bool:
+    """Return whether to start from a pretrained model. Naming another model or setting `pretrained` decides it."""
+    if overrides.get("model.pretrained") is not None:
+        return str(overrides["model.pretrained"]).lower() not in (*OFF, "0")
+    name = str(overrides.get("model.name") or overrides.get("model") or BACKBONE)
+    return by_default and name not in NETWORKS and ".py:" not in name
+
+
+def transfer_recipe(dataset: Dataset) -> Recipe:
+    """Return the recipe that trains a new last layer on a frozen, pretrained backbone."""
+    examples = len(dataset.train)
+    batch_size = 64 if examples >= 500 else 16
+    return {
+        "model": [
+            ("name", BACKBONE, "any timm model; this one is accurate for its processor time"),
+            ("pretrained", True, ""),
+            ("freeze", True, "the backbone runs once; add `unfreeze: 2` to fine-tune its last stages"),
+        ],
+        "train": [
+            ("epochs", max(10, math.ceil(HEAD_STEPS * batch_size / examples)), ""),
+            ("batch_size", batch_size, ""),
+            ("select", "loss", "picks the best epoch"),
+        ],
+        "regularizers": [("l2", float(f"{5 / examples:.1g}"), "fewer images need more")],
+    }
+
+
+def describe_transfer(path: Path, name: str) -> str:
+    size = f" ({BACKBONE_MEGABYTES} MB)" if name == BACKBONE else ""
+    from_scratch = shell_command(["regcli", "init", str(path), "model.pretrained=false", "--force"])
+    return (
+        f"This config starts from the pretrained model {name}, which the first run downloads from "
+        f"huggingface.co{size}. To train from scratch instead, run: {from_scratch}"
+    )
+
+
+def _are_photos(images: Listing) -> bool:
+    """Return whether these are labelled with classes, and large, in colour and of 8 bits, as pretraining's were."""
+    if images.y.ndim != 1 or decoding.typical_size(images.files) < SMALLEST_PHOTO:
+        return False
+    sample = list(decoding.Decoding(16, 16).decode_all(images.files[:: max(1, len(images.files) // 16)]))
+    in_colour = [not image.deep and np.ptp(image.pixels, axis=2).max() > 8 for image in sample if not image.problem]
+    return sum(in_colour) > len(in_colour) / 2
 
 
 def mirrors_safely(dataset: Dataset) -> bool:
@@ -79,7 +134,8 @@ def _guess_group(listings: dict[str, Listing], notes: list[str]) -> dict[str, An
     return {"group": pattern}
 
 
-def image_recipe(dataset: Dataset) -> dict[str, list[Line]]:
+def image_recipe(dataset: Dataset) -> Recipe:
+    """Return the recipe that trains a small convolutional network from scratch."""
     preprocessing, examples = dataset.preprocessing, len(dataset.train)
     side = min(preprocessing.shape[:2])
     width, depth = (8, 6) if side >= 80 else (16, 5) if side >= 48 else (32, 3)
@@ -111,7 +167,7 @@ def image_recipe(dataset: Dataset) -> dict[str, list[Line]]:
         advice = "add flip: 0.5 if a mirror image keeps its label"
     return {
         "model": [
-            ("name", "cnn", "on photos, resnet18 with pretrained: true does better"),
+            ("name", "cnn", ""),
             ("width", width, ""),
             ("depth", depth, ""),
             *deeper,

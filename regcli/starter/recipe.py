@@ -3,3 +3,4 @@
 from typing import Any
 
 Line = tuple[str, Any, str]  # key, value, comment
+Recipe = dict[str, list[Line]]  # by section

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,7 +12,7 @@ import numpy as np
 from regcli.config.data import Data
 from regcli.data.dataset import Dataset
 from regcli.errors import UserError, listing
-from regcli.starter.recipe import Line
+from regcli.starter.recipe import Recipe
 
 if TYPE_CHECKING:
     from regcli.data.tables.table import Table
@@ -20,6 +21,8 @@ TARGET_NAMES = (
     r"target|label|class|y|outcome|result|survived|species|quality|diagnosis|churn(ed)?|price"
     r"|.*[ _](price|value|target|label|class)"
 )
+FOLDS = 5
+MAX_STEPS = 2800
 
 
 def inspect_table(data: Data, notes: list[str]) -> dict[str, Any]:
@@ -68,30 +71,34 @@ def _is_series(table: Table, name: str, data: Data) -> bool:
     return bool(in_order or re.fullmatch("date|time|timestamp|datetime|date time|day|month", fold_name(name)))
 
 
-def table_recipe(dataset: Dataset) -> dict[str, list[Line]]:
-    examples = len(dataset.train)
-    batch_size = 32 if examples < 2000 else 128 if examples < 100_000 else 512
-    bins = (
-        [("bins", 32, "lets it follow sharp changes in a number")]
-        if 5000 <= examples < 100_000 and dataset.preprocessing.shape[0] <= 30
-        else []
-    )
-    balanced = (
-        [("class_weights", "balanced", "the classes are uneven")]
-        if dataset.default_metric == "balanced_accuracy"
-        else []
-    )
+def table_splits(data: Data) -> dict[str, Any]:
+    """Return the settings that train on all the rows, as folds whose networks are averaged, if the data allows it."""
+    if data.time or data.val is not None:
+        return {}
+    return {"folds": data.folds or FOLDS} | ({"test": 0} if data.test is None else {})
+
+
+def table_recipe(dataset: Dataset) -> Recipe:
+    """Return one recipe for tables in general. The number of steps grows with the square root of the rows."""
+    rows = len(dataset.train)
+    batch_size = min(256, max(32, rows // 4)) if rows < 50_000 else 1024
+    steps = min(MAX_STEPS, 700 * math.sqrt(rows / 3000))
+    columns = len(dataset.preprocessing.columns) or dataset.preprocessing.shape[0]
+    steps *= min(1, 3 / (1 + min(columns, 200) / 30))  # beyond 60 columns, embedding them takes most of a step
     return {
         "model": [
-            ("name", "mlp", ""),
-            ("width", 128 if examples < 5000 else 256, "`regcli sweep model.width=16,64,256` finds the right size"),
-            ("depth", 2 if examples < 5000 else 3, ""),
-            *bins,
+            ("name", "tabular", "an mlp with embeddings of the numbers and categories"),
+            ("width", 128, ""),
+            ("depth", 3, ""),
         ],
-        "train": [("epochs", 60 if examples < 100_000 else 15, ""), ("batch_size", batch_size, ""), *balanced],
+        "train": [
+            ("epochs", max(4, round(steps / math.ceil(rows / batch_size))), ""),
+            ("batch_size", batch_size, ""),
+            ("optimizer", "muon", ""),
+            ("learning_rate", 0.01, ""),
+        ],
         "regularizers": [
-            ("dropout", 0.2 if examples < 5000 else 0.1, "`regcli explain` describes each regularizer"),
-            ("l2", float(f"{min(0.3 / examples, 0.01):.1g}"), "fewer rows need more"),
-            ("early_stopping", True, ""),
+            ("dropout", 0.2, "`regcli explain` describes each regularizer"),
+            ("weight_decay", 0.2, ""),
         ],
     }

@@ -7,6 +7,9 @@ from regcli.config.data import ColumnType
 from regcli.store.records import Record
 
 CYCLES = {"year": 365.2425, "week": 7, "day": 1}  # of a date, in days
+# A code is divided by this, like a feature by its deviation. That is exact, and leaves it too small to affect a network
+# that does not look it up in an embedding.
+CODE_SCALE = 2.0**24
 DAY = 86_400  # seconds
 
 
@@ -17,7 +20,8 @@ class Column(Record):
     kind: ColumnType
     fill: float = 0.0  # stands in for a missing value
     flags_missing: bool = False
-    categories: list[str] = []
+    categories: list[str] = []  # each has a one-hot input
+    rare_categories: list[str] = []  # the others, which share one input that holds their place here, counted from 1
     decimal: Literal[".", ","] | None = None
     date_order: Literal["dmy", "mdy"] | None = None
     missing_codes: list[float] = []
@@ -63,6 +67,7 @@ class Preprocessing(Record):
     tails: dict[int, Tails] = {}  # by feature number; `mean` and `std` are those of the compressed values
     ranges: dict[int, tuple[float, float]] = {}  # the smallest and largest training value of each numeric feature
     pixel_range: tuple[float, float] = (0, 255)
+    center_crop: float | None = None
     per_picture: bool = False  # each image is scaled by its own mean and contrast instead
     columns: list[Column] = []
     table_width: int = 0
@@ -80,6 +85,16 @@ class Preprocessing(Record):
         for column in self.columns:
             yield column, start
             start += len(column.features)
+
+    @property
+    def coded_columns(self) -> list[Column]:
+        """The columns that have rare categories. Their codes are the last inputs, in this order."""
+        return [column for column in self.columns if column.rare_categories]
+
+    @property
+    def feature_names(self) -> list[str]:
+        names = [name for column in self.columns for name in column.features]
+        return names + [f"{column.name} code" for column in self.coded_columns]
 
     @property
     def images(self) -> bool:

@@ -59,6 +59,23 @@ class Transfer(Record):
     real: bool  # photos, as opposed to renders in the held-out look
 
 
+class Decision(Record):
+    """How a classifier's probabilities become a predicted class."""
+
+    positive: str | None  # the class that precision, recall and the threshold refer to
+    threshold: float | None  # with two classes: the probability of the positive one from which it is predicted
+    offsets: list[float]  # added to the log-probabilities before the largest is taken; empty for none
+
+
+class Baseline(Record):
+    """The validation score of another kind of model, on the same examples as all the runs of one `train` command."""
+
+    model: str
+    score: Number
+    gain: Number  # positive where it does better than the network
+    beyond_noise: bool
+
+
 class Skipped(Record):
     input: str
     reason: str
@@ -98,6 +115,8 @@ class Result(Record):
     metric: str
     best: Snapshot | None = None
     last: Snapshot | None = None
+    decision: Decision | None = None
+    baselines: list[Baseline] = []  # only in what `train` returns; the run's folder does not hold them
     transfer: Transfer | None = None
     diagnosis: Diagnosis | None = None
     error: str | None = None

@@ -12,7 +12,8 @@ from pathlib import Path
 
 from regcli.config.schema import Config
 from regcli.data.dataset import Dataset
-from regcli.execution.planning import stack_key
+from regcli.engine.transfer import trains_on_features
+from regcli.execution.planning import USUAL_FEATURES, stack_key
 from regcli.execution.task import Job
 from regcli.seeds import RandomStreams
 from regcli.studies.design import Design
@@ -85,6 +86,8 @@ def _count_multiplications(config: Config, dataset: Dataset) -> int:
     if model.name == "mlp":
         widths = [inputs * (1 + (model.bins or 0)), *[model.width or 1] * (model.depth or 0), preprocessing.outputs]
         return sum(a * b for a, b in pairwise(widths))
+    if trains_on_features(config, dataset):  # the backbone runs only once, however many runs follow
+        return USUAL_FEATURES * preprocessing.outputs
     # These load torch, which takes longer than many small runs do.
     from regcli.models.build import build_network
     from regcli.models.tracing import measure_cost

@@ -130,7 +130,9 @@ def _blanks_show_target(blank: np.ndarray | None, y: np.ndarray) -> bool:
     sizes = np.bincount(y)
     for side in (blank, ~blank):
         hits = np.bincount(y[side], minlength=len(sizes))
-        if (2 * hits / (sizes + side.sum())).max() >= SAME_FORM and side.mean() <= 0.6:
+        # Among many classes, blanks that mark a small one give away little of the target.
+        marked = (2 * hits / (sizes + side.sum()) >= SAME_FORM) & ((len(sizes) == 2) | (sizes >= 0.1 * len(y)))
+        if marked.any() and side.mean() <= 0.6:
             return True
     return False
 

@@ -61,6 +61,7 @@ def join_copies(source: Source, listings: dict[str, Listing], entries: dict[str,
         f"{counted(groups, 'group')} such as {files[rows[first]]} and {files[rows[second]]}. "
         f"Each group stays in one split.{_describe_crossings(source)}"
     )
+    text += " data.near_duplicates=false turns this search off."
     source.findings.append(Finding(kind="near_duplicates", text=text.encode(errors="replace").decode()))
 
 

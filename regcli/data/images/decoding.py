@@ -45,6 +45,7 @@ class Decoding:
     width: int
     deep: bool = False  # whether to keep the files' own values as float32, instead of bytes from 0 to 255
     thumbnails: bool = False
+    center_crop: float | None = None  # the share of the shorter side that a central square keeps; None for no crop
 
     def decode(self, file: Path) -> Decoded:
         try:
@@ -52,13 +53,13 @@ class Decoding:
                 deep = deep_pixels.is_deep(stored)
                 if deep and self.deep:
                     return self._decode_deep(stored, file)
-                side = max(self.height, self.width)
+                side = round(max(self.height, self.width) / (self.center_crop or 1))
                 stored.draft(None, (side, side))  # JPEG decodes far faster at 1/2, 1/4 or 1/8 of its size.
                 image = to_displayed(stored)
                 if transparent := image.mode == "RGBA":
                     transparent = image.getchannel("A").getextrema() != (255, 255)
                     image = Image.alpha_composite(Image.new("RGBA", image.size, BACKGROUND), image).convert("RGB")
-                pixels = resize(image, self.height, self.width)
+                pixels = resize(image, self.height, self.width, self.center_crop)
                 thumbnail = _make_thumbnail(image, pixels) if self.thumbnails else None
                 return Decoded(pixels.astype(np.float32) if self.deep else pixels, None, deep, transparent, thumbnail)
         except Exception as error:  # Pillow's decoders raise many kinds.
@@ -67,7 +68,7 @@ class Decoding:
 
     def _decode_deep(self, stored: ImageFile.ImageFile, file: Path) -> Decoded:
         channels = [Image.fromarray(values) for values in deep_pixels.read_channels(stored, lambda: open_image(file))]
-        pixels = np.concatenate([resize(channel, self.height, self.width) for channel in channels], 2)
+        pixels = np.concatenate([resize(channel, self.height, self.width, self.center_crop) for channel in channels], 2)
         thumbnail = _make_thumbnail(channels[len(channels) // 2], pixels) if self.thumbnails else None
         return Decoded(pixels, deep=True, thumbnail=thumbnail)
 
@@ -125,9 +126,12 @@ def to_displayed(image: ImageFile.ImageFile) -> Image.Image:
     return shown if shown.mode in ("L", "RGB") else shown.convert("RGB")
 
 
-def resize(image: Image.Image, height: int, width: int) -> np.ndarray:
-    """Return the pixels of the whole image as (height, width, channels)."""
-    if image.size != (width, height):
+def resize(image: Image.Image, height: int, width: int, center_crop: float | None = None) -> np.ndarray:
+    """Return the pixels of the whole image, or of a central square, as (height, width, channels)."""
+    if center_crop:
+        x, y, half = image.width / 2, image.height / 2, center_crop * min(image.size) / 2
+        image = image.resize((width, height), Image.Resampling.BILINEAR, (x - half, y - half, x + half, y + half))
+    elif image.size != (width, height):
         image = image.resize((width, height), Image.Resampling.BILINEAR)
     dtype = np.float32 if image.mode == "F" else np.uint8
     return np.frombuffer(image.tobytes(), dtype).reshape(height, width, -1)

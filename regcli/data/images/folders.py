@@ -30,8 +30,12 @@ def read_folder(data: Data) -> Source:
     source = Source({}, targets=list(listings["train"].targets), notes=notes)
     side = data.image_size or min(decoding.typical_size(listings["train"].files), LARGEST_DEFAULT_SIZE)
     is_deep = [deep for _, deep in decoding.sample_headers(listings["train"].files)]
-    how = decoding.Decoding(side, side, sum(is_deep) > DEEP_SHARE * len(is_deep), thumbnails=True)
-    copies.join_copies(source, listings, decode_listings(listings, how, source))
+    how = decoding.Decoding(
+        side, side, sum(is_deep) > DEEP_SHARE * len(is_deep), thumbnails=True, center_crop=data.center_crop
+    )
+    entries = decode_listings(listings, how, source)
+    if data.near_duplicates is not False:
+        copies.join_copies(source, listings, entries)
     return source
 
 
@@ -131,7 +135,7 @@ def decode_listings(listings: dict[str, Listing], how: decoding.Decoding, source
 
 def decode_listing(found: Listing, how: decoding.Decoding, skipped: list[Skipped]) -> tuple[Examples, CachedImages]:
     stamps = stamp_files(found.files)
-    slot = (str(found.root.resolve()), found.names[0], how.height, how.width, how.deep, how.thumbnails)
+    slot = (str(found.root.resolve()), found.names[0], how)
     # Installing the HEIC decoder changes which files can be read.
     stamp = (found.names, [stamp[1:] for stamp in stamps], decoding.available_formats())
     entry = cache_images(slot, stamp, lambda metadata: _decode_files(found.files, how, metadata))

@@ -30,6 +30,7 @@ def fit_images(
         mean=[float(values.mean(dtype=np.float64)) for values in channels],
         std=[float(spread(values)) for values in channels],
         pixel_range=(low, high),
+        center_crop=data.center_crop,
         per_picture=data.normalize == "picture",
     )
     return preprocessing, {

@@ -20,11 +20,11 @@ from regcli.data.images.cache import Metadata, cache_images
 from regcli.data.images.files import walk
 from regcli.data.images.layouts import list_split
 from regcli.data.images.listing import Listing
-from regcli.data.scaling import encoded_targets
 from regcli.data.splits import DEFAULT_SHARE, remove_leaks, units
 from regcli.data.synthetic.mjcf import Mjcf, compile_scene
 from regcli.data.synthetic.renderer import HELD_OUT, RENDERING_VERSION, Look
 from regcli.data.synthetic.world import Drawings, Scene
+from regcli.data.targets import encoded_targets
 from regcli.errors import UserError
 from regcli.seeds import RandomStreams, digest, key
 from regcli.store.preprocessing import Preprocessing

@@ -12,7 +12,7 @@ from regcli.data.tables import anomalies, cells, clock, roles
 from regcli.data.tables.table import Table
 from regcli.data.targets import YES_NO, match_label
 from regcli.errors import UserError, listing
-from regcli.store.preprocessing import Column, Preprocessing
+from regcli.store.preprocessing import CODE_SCALE, Column, Preprocessing
 
 MAX_CATEGORIES = 100  # the commonest get an input each
 
@@ -41,6 +41,7 @@ def fit_columns(
             scaler.add_number(values)
             scaler.add_unscaled(len(column.features) - 1)
         columns.append(column)
+    scaler.add_unscaled(sum(bool(column.rare_categories) for column in columns), CODE_SCALE)
     _note_guesses(table, columns, data, notes)
     fields = {"columns": columns, "table_width": table.cells.width, "id_column": roles.find_id_column(table, found)}
     return scaler.to_preprocessing().model_copy(update=fields)
@@ -52,6 +53,8 @@ def encode_rows(table: Table, rows: np.ndarray, preprocessing: Preprocessing) ->
     for column, start in preprocessing.locate_columns():
         for place, values in enumerate(encode_column(table, rows, column), start):
             x[place] = scale_feature(values, place, preprocessing)
+    for place, column in enumerate(preprocessing.coded_columns, -len(preprocessing.coded_columns)):
+        x[place] = rare_codes(table, rows, column) / CODE_SCALE
     return np.ascontiguousarray(x.T)
 
 
@@ -81,6 +84,13 @@ def category_codes(table: Table, rows: np.ndarray, column: Column) -> np.ndarray
         spellings = [spelling for word in YES_NO for spelling in (word, word.upper())]
         codes = {word: codes[match] for word in spellings if (match := match_label(word, known))} | codes
     return keys.replace_strict(codes, default=-1, return_dtype=pl.Int32).to_numpy()
+
+
+def rare_codes(table: Table, rows: np.ndarray, column: Column) -> np.ndarray:
+    """Return each row's place in `column.rare_categories`, counted from 1, or 0 for any other category."""
+    keys = cells.label_keys(table, column.name).gather(rows).fill_null("")
+    codes = range(1, len(column.rare_categories) + 1)
+    return keys.replace_strict(column.rare_categories, codes, default=0, return_dtype=pl.Int32).to_numpy()
 
 
 def read_values(table: Table, rows: np.ndarray, column: Column) -> np.ndarray:
@@ -117,9 +127,13 @@ def is_missing(values: np.ndarray, column: Column) -> np.ndarray:
 def _fit_category(table: Table, name: str, rows: np.ndarray, notes: list[str]) -> Column:
     counts = cells.label_keys(table, name).gather(rows).fill_null("").alias("key").value_counts()
     if counts.height > MAX_CATEGORIES:
-        notes.append(f'"{name}" has {counts.height:,} categories; the {MAX_CATEGORIES} commonest are told apart.')
-    commonest = counts.sort("count", "key", descending=[True, False]).head(MAX_CATEGORIES)
-    return Column(name=name, kind="category", categories=sorted(commonest["key"]))
+        notes.append(
+            f'"{name}" has over {MAX_CATEGORIES} categories. The tabular network tells them all apart, and other '
+            f"networks the {MAX_CATEGORIES} commonest."
+        )
+    keys = counts.sort("count", "key", descending=[True, False])["key"]
+    common, rare = sorted(keys[:MAX_CATEGORIES]), sorted(keys[MAX_CATEGORIES:])
+    return Column(name=name, kind="category", categories=common, rare_categories=rare)
 
 
 def _fit_number(table: Table, name: str, kind: Any, rows: np.ndarray, data: Data) -> tuple[Column, np.ndarray]:

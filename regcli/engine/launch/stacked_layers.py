@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from regcli.models.layers import Dropout, FlattenPixels
 
 
-class StackedNetwork(nn.ModuleList):
+class StackedNetwork(nn.Module):
     """Takes and returns (networks, batch, ...). Its tensors start as copies of one member's.
 
     From the first linear layer on, activations are held as (networks, features, batch). In that layout the products,
@@ -24,24 +24,27 @@ class StackedNetwork(nn.ModuleList):
 
     def __init__(self, members: Mapping[int, Any], size: int) -> None:
         super().__init__()
-        self.first_linear = -1
-        for position, layers in enumerate(zip(*members.values())):
-            layer = layers[0]
+        self.first_linear: str | None = None
+        for name, layer in next(iter(members.values())).named_children():
+            stacked: nn.Module
             if isinstance(layer, nn.Linear):
-                self.first_linear = position if self.first_linear < 0 else self.first_linear
-                self.append(StackedLinear(layer, size))
+                self.first_linear = self.first_linear or name
+                stacked = StackedLinear(layer, size)
             elif isinstance(layer, Dropout):
-                self.append(StackedDropout(dict(zip(members, layers)), size, features_first=self.first_linear >= 0))
+                each = {index: member.get_submodule(name) for index, member in members.items()}
+                stacked = StackedDropout(each, size, features_first=self.first_linear is not None)
             elif isinstance(layer, nn.BatchNorm1d):
-                self.append(StackedBatchNorm(layer, size))
+                stacked = StackedBatchNorm(layer, size)
             elif isinstance(layer, FlattenPixels):
-                self.append(StackedFlatten())
+                stacked = StackedFlatten()
             else:  # the other layers work on any leading dimensions
-                self.append(_stack_tensors(deepcopy(layer), layer, size))
+                stacked = _stack_tensors(deepcopy(layer), layer, size)
+            self.add_module(name, stacked)
+        self.layers = list(self.named_children())
 
     def forward(self, x: Tensor) -> Tensor:
-        for position, layer in enumerate(self):
-            x = layer(x.mT if position == self.first_linear else x)
+        for name, layer in self.layers:
+            x = layer(x.mT if name == self.first_linear else x)
         return x.mT
 
 
