@@ -5,11 +5,23 @@ from typing import TYPE_CHECKING, Any
 from regcli.errors import UserError
 
 if TYPE_CHECKING:
-    from regcli.api import ablate, compare, load, preview, report, sweep, train, tune
+    from regcli.api import ablate, compare, diagnose, load, preview, report, sweep, train, tune
     from regcli.regularizers.base import Regularizer
 
 __version__ = "0.1.0"
-__all__ = ["Regularizer", "UserError", "ablate", "compare", "load", "preview", "report", "sweep", "train", "tune"]
+__all__ = [
+    "Regularizer",
+    "UserError",
+    "ablate",
+    "compare",
+    "diagnose",
+    "load",
+    "preview",
+    "report",
+    "sweep",
+    "train",
+    "tune",
+]
 
 
 def __getattr__(name: str) -> Any:

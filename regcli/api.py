@@ -6,6 +6,7 @@ in either of them, or in the data, raises `UserError`.
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -17,17 +18,19 @@ from regcli.config import rules
 from regcli.config.load import ConfigSource
 from regcli.config.schema import Config
 from regcli.errors import UserError
+from regcli.studies.clock import Clock, check_minutes
 
 if TYPE_CHECKING:
     from regcli.analysis.comparison import Comparison
     from regcli.execution.runner import Runner
     from regcli.execution.watcher import Watcher
     from regcli.inference.model import Model
+    from regcli.store.diagnosis import DiagnosisFindings
     from regcli.store.records import Result
     from regcli.store.studies import AblationStudy, SearchStudy, SweepStudy
+    from regcli.studies.log_diagnosis import LogDiagnosis
 
 Overrides = Mapping[str, Any] | None
-MOST_MINUTES = 100_000
 
 
 class Where(TypedDict, total=False):
@@ -53,23 +56,61 @@ def train(
         return training.train(runner, loaded, seeds)
 
 
+def diagnose(
+    source: Any = None, overrides: Overrides = None, *, minutes: float = 2.0, **where: Unpack[Where]
+) -> DiagnosisFindings | LogDiagnosis:
+    """Find the causes of a model's errors by experiment, and test what would help, in at most `minutes`.
+
+    `source` is a config or the folder of a run. It may also be the log of another tool, as a file or as its curves.
+    Then nothing is trained, and only the curves are judged.
+    """
+    clock = Clock.start(minutes)
+    from regcli.data.logs import is_log
+
+    if is_log(source):
+        from regcli.studies.log_diagnosis import diagnose_log
+
+        if overrides:
+            raise UserError("A training log has no settings to override. Give a config or a run instead.")
+        return diagnose_log(source)
+
+    related = []
+    if isinstance(source, str | Path) and os.path.isdir(source):  # noqa: PTH112 (Path.is_dir raises for a long name)
+        from regcli.studies.diagnose.source import find_config
+
+        related = [Path(source), Path(source).parent]
+        source, whole_run = find_config(Path(source))
+        overrides = {**whole_run, **(overrides or {})}
+    with _open_runner(source, overrides, None, where) as (runner, loaded):
+        from regcli.starter.candidates import list_recipes
+        from regcli.studies.diagnose import study
+
+        return study.diagnose(runner, loaded, clock, list_recipes, related)
+
+
 def tune(
     config: ConfigSource = None,
     overrides: Overrides = None,
     *,
-    method: str = "twiddle",
+    method: str = "guided",
     trials: int | None = None,
+    minutes: float | None = None,
     seeds: int | None = None,
     margin: float | None = None,
     **where: Unpack[Where],
 ) -> SearchStudy:
-    """Search for better settings. The findings are in `trials` and `best`."""
+    """Search for better settings. The findings are in `trials` and `best`.
+
+    `minutes` bounds the whole call. With it, the number of trials has no limit unless one is set.
+    """
+    clock = Clock.start(minutes)
     if trials is not None:
         overrides = {**(overrides or {}), "tune.trials": trials}
     with _open_runner(config, overrides, seeds, where) as (runner, loaded):
+        from regcli.starter.candidates import list_recipes
         from regcli.studies import tune
 
-        return tune.tune(runner, loaded, method, seeds, margin)
+        return tune.tune(runner, loaded, method, seeds, margin, clock, list_recipes)
 
 
 def sweep(
@@ -104,8 +145,7 @@ def ablate(
     The findings are in `effects` and `regularizers`. Runs are added until the verdicts are settled or `minutes` of work
     (default: 1) is spent. `seeds` without `minutes` fixes the number of runs of each setting instead.
     """
-    if minutes is not None and not 0 < minutes <= MOST_MINUTES:
-        raise UserError(f"--minutes must be above 0 and at most {MOST_MINUTES:,}.")
+    check_minutes(minutes)
     if split not in ("val", "test"):
         raise UserError(f'--split: "{split}" is not val or test.')
     with _open_runner(config, overrides, seeds, where) as (runner, loaded):

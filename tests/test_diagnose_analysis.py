@@ -115,6 +115,7 @@ def test_near_copies_across_the_split_are_a_leak():
 SOUND = Evidence(ErrorScale("accuracy", 0.5), 0.98, 0.96, 1000, more_data=(0.003, 0.005), best_score=0.965)
 UNDERFIT = replace(SOUND, train_score=0.81, val_score=0.8, more_data=(0.05, 0.08))
 OVERFIT = replace(SOUND, train_score=1.0, val_score=0.88)
+LEAK = Finding(kind="leak", column="paid", text="It restates the target.")
 WIDER = Change("Widen", "too little capacity", "fit", 0.15, 0.01, 0.16)
 DROPOUT = Change("Add dropout", "too little regularization", "regularize", 0.06, 0.01, -0.02)
 SMALLER = Change("Shrink", "too much capacity", "regularize", 0.05, 0.01, -0.02)
@@ -138,7 +139,8 @@ SMALLER = Change("Shrink", "too much capacity", "regularize", 0.05, 0.01, -0.02)
             replace(OVERFIT, changes=[DROPOUT], shift=ErrorRise(0.1, 0.4, 0.03)),
             ["distribution shift", "too little regularization"],
         ),
-        (replace(SOUND, findings=[Finding(kind="leak", column="paid", text="It restates the target.")]), ["leakage"]),
+        (replace(SOUND, findings=[LEAK], leaking_columns=ErrorRise(0.1, 0.4, 0.02)), ["leakage"]),
+        (replace(SOUND, findings=[LEAK], leaking_columns=ErrorRise(0.1, 0.1, 0.02)), []),
         (replace(SOUND, diverged=2), ["learning rate too high"]),
     ],
 )

@@ -77,7 +77,7 @@ def test_a_sweep_of_a_setting_with_no_effect_says_why():
 
 def test_the_starting_values_of_a_search_freeze_no_default():
     space = {"train.optimizer": ["adamw", "sgd"], "train.learning_rate": {"low": 0.003, "high": 0.05, "factor": 100}}
-    study = regcli.tune(DIGITS, {"tune.space": space}, trials=2, seeds=1, **HERE)
+    study = regcli.tune(DIGITS, {"tune.space": space}, method="twiddle", trials=2, seeds=1, **HERE)
     assert rates_by_optimizer(study) == {("sgd", 0.05, 0), ("adamw", 0.003, 0)}
     assert study.trials[1].params == {"train.optimizer": "sgd", "train.learning_rate": 0.05}
 
@@ -192,7 +192,7 @@ def test_test_data_changes_no_choice():
         data = {
             "source": "table",
             "path": write_table(people()),
-            "test": write_table(people(40, seed), "test.csv"),
+            "test": write_table(people(40 + seed, seed), "test.csv"),
             "target": "label",
         }
         studies.append(regcli.tune({"data": data, "train": {"epochs": 4}}, trials=5, **HERE))

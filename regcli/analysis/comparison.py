@@ -13,7 +13,16 @@ from regcli.errors import UserError, counted
 from regcli.store.finding import Found, find
 from regcli.store.folder import RunFolder, deciding_settings
 from regcli.store.records import Number, Record, Result
-from regcli.store.studies import PILOT_FOLDER, AblationStudy, Effect, Params, SearchStudy, Study, SweepStudy
+from regcli.store.studies import (
+    PILOT_FOLDER,
+    AblationStudy,
+    DiagnosisStudy,
+    Effect,
+    Params,
+    SearchStudy,
+    Study,
+    SweepStudy,
+)
 
 
 class Group(Record):
@@ -88,8 +97,8 @@ def _group_runs(results: Iterable[Result], problems: list[str]) -> list[_Entry]:
 
 def _group_named_runs(found: Found, problems: list[str]) -> list[_Entry]:
     """Return an entry for each setting among single runs and the runs of the studies that the user named."""
-    pilots = {Path(study.path, PILOT_FOLDER) for study in found.open_table}
-    searches = [study for study in found.open_table if isinstance(study, SearchStudy)]
+    pilots = {Path(study.path, PILOT_FOLDER) for study in found.named_studies}
+    searches = [study for study in found.named_studies if isinstance(study, SearchStudy)]
     trials = {Path(study.path, name) for study in searches for trial in study.trials for name in trial.runs}
     unfinished = {Path(study.path) for study in searches if study.status == "running"}
 
@@ -123,6 +132,8 @@ def _represent_study(study: Study, problems: list[str]) -> list[_Entry]:
         size, picked_from = counted(len(study.points), "value"), len(study.points)
     elif isinstance(study, AblationStudy) and study.status == "done":
         size, picked_from = counted(len(study.effects), "effect"), len(study.effects)
+    elif isinstance(study, DiagnosisStudy) and study.diagnosis:
+        size, picked_from = counted(len(study.diagnosis.options), "option"), 1  # its runs are on fresh seeds
     name = f"{study.name} ({study.kind}, {size})"
     return [_Entry(name, best.arm, best.settings, picked_from, confirmed=study.status != "running")]
 

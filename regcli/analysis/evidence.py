@@ -17,6 +17,7 @@ LEAST_GAIN = 0.04  # that a change must bring to show a cause
 LEAST_DEVIATIONS = 2.2  # the same, in standard errors
 LEAST_DATA_GAIN = 0.04  # from four times the data
 STEEP = 0.15  # the same, as a share of the model's own error
+NEARLY_PERFECT = 0.03
 HIGH_FLOOR = 0.2  # the error from which the inputs are said to limit every model
 FLOOR_WEIGHT = 0.1  # a cause outranks the floor if it accounts for this share of it
 FITS_TOO_CLOSELY = ("too much capacity", "too little regularization", "too little data")
@@ -77,6 +78,7 @@ class Evidence:
     planted_noise: float = 0.0  # data.label_noise
     shift: ErrorRise | None = None
     near_copies: ErrorRise | None = None
+    leaking_columns: ErrorRise | None = None  # without the columns that the findings call leaks
     findings: Sequence[Finding] = ()
 
     @property
@@ -103,9 +105,13 @@ def find_causes(evidence: Evidence) -> list[Cause]:
 
 
 def _blame_split(evidence: Evidence) -> Iterator[Weighed]:
-    for finding in evidence.findings:
-        if finding.kind == "leak":
-            yield math.inf, Cause(cause="leakage", evidence=finding.text.rstrip("."))
+    if leak := next((finding.text.rstrip(".") for finding in evidence.findings if finding.kind == "leak"), None):
+        rise = evidence.leaking_columns
+        if rise and rise.size > max(2 * rise.noise, 0.3 * rise.easier):
+            text = f"{leak}. Without it, the error of simple models rises from {_describe_rise(rise)}"
+            yield math.inf, Cause(cause="leakage", evidence=text)
+        elif rise is None or rise.easier < NEARLY_PERFECT:  # other columns may hold the same leak
+            yield math.inf, Cause(cause="leakage", evidence=leak)
     if (copies := evidence.near_copies) and copies.is_clear:
         text = (
             "many validation examples have near copies in the training data. When copies stay in one fold, the error "

@@ -82,6 +82,16 @@ def measure_leak(examples: Labelled, is_val: np.ndarray, classes: int, most_exam
     return ErrorRise(float(errors[0].mean()), float(errors[1].mean()), _standard_error(errors[1] - errors[0], joined))
 
 
+def measure_reliance(
+    examples: Labelled, outputs: np.ndarray, features: np.ndarray, classes: int, most_examples: int
+) -> ErrorRise:
+    """Compare the out-of-fold `outputs` with those of models that lack the features in this mask."""
+    blinded = Labelled(examples.x * ~features, examples.y, examples.groups)
+    without = predict_out_of_fold(blinded, examples.x[:0], classes, most_examples).blended
+    easier, harder = (relative_errors(some, examples.y, examples.y) for some in (outputs, without))
+    return ErrorRise(float(easier.mean()), float(harder.mean()), _standard_error(harder - easier, examples.groups))
+
+
 def _standard_error(terms: np.ndarray, groups: np.ndarray) -> float:
     sums = np.bincount(np.unique(groups, return_inverse=True)[1], terms - terms.mean())
     return float(np.sqrt(sums @ sums) / len(terms))

@@ -13,6 +13,7 @@ import regcli
 from regcli.cli import (
     ablate,
     compare,
+    diagnose,
     evaluate,
     explain,
     export,
@@ -39,6 +40,7 @@ app = typer.Typer(
 for command in (
     init.init,
     train.train,
+    diagnose.diagnose,
     ablate.ablate,
     sweep.sweep,
     tune.tune,

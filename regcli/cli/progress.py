@@ -129,9 +129,10 @@ class Progress(Watcher):
         )
         leads = trial.score is not None and (best is None or direction(metric) * (trial.score - (best.score or 0)) > 0)
         score = trial.status if trial.score is None else formatted(metric, trial.score)
+        number = f"{len(trials):>{len(str(budget))}}/{budget}" if budget else f"{len(trials):>3}"
         settings = changes(trial.params, (best or trials[0]).params if before else None)
         self.screen.line(
-            f"trial {len(trials):>{len(str(budget))}}/{budget}  {score:>8} ",
+            f"trial {number}  {score:>8} ",
             text("★" if leads else " ", "green"),
             f" {settings}",
         )

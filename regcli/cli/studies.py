@@ -13,7 +13,7 @@ from regcli.store.studies import AblationStudy, SearchStudy, Study, SweepStudy
 def show_comparison(screen: Screen, comparison: Comparison) -> None:
     tables = list(comparison_tables(comparison))
     for table in tables:
-        _show_table(screen, table)
+        show_table(screen, table)
         screen.line()
     if len(tables) > 1:
         screen.line("These tables are scored on different examples, so their scores cannot be compared.", style="dim")
@@ -37,7 +37,7 @@ def show_study(screen: Screen, study: Study) -> None:
             screen.line(sentence, style="bold")
     for error in study.errors[:5]:
         screen.line(f"A run failed: {error}", style="yellow")
-    if isinstance(study, SearchStudy) and study.best:
+    if isinstance(study, SearchStudy) and study.best and study.best.gain:
         screen.command("regcli", "train", study.best.config)
     screen.line(f"Saved in {study.path}", style="dim")
 
@@ -54,12 +54,12 @@ def _show_ablation(screen: Screen, study: AblationStudy) -> None:
 
 def _show_study_table(screen: Screen, study: Study) -> None:
     table = study_table(study)
-    _show_table(screen, table)
+    show_table(screen, table)
     if table.footnote:
         screen.line(table.footnote, style="dim")
 
 
-def _show_table(screen: Screen, table: TextTable) -> None:
+def show_table(screen: Screen, table: TextTable) -> None:
     def colour(row: list[str]) -> list[Cell]:
         return [verdict(cell) if name in ("verdict", "loss") else cell for name, cell in zip(table.header, row)]
 

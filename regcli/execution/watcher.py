@@ -29,7 +29,7 @@ class Watcher:
         """A run has ended. `trained` is false for a run that had finished before."""
 
     def tried(self, trials: Sequence[Trial], budget: int, metric: str) -> None:
-        """A search has scored one more trial."""
+        """A search has scored one more trial. `budget` is 0 if only time limits the search."""
 
     def say(self, text: str) -> None:
         """Show a note."""

@@ -172,7 +172,7 @@ def _find_runs(path: Path, notes: list[str]) -> list[Result]:
     """Return the run that is named, the seeds of one setting in a folder, or the runs of a study's best setting."""
     found = find([path], check_files=False)
     results, problems = found.results, found.problems
-    if found.open_table and (best := found.open_table[0].leader):
+    if found.named_studies and (best := found.named_studies[0].leader):
         results = [result for result in results if Path(result.path).name in best]
         absent = sorted(set(best) - {Path(result.path).name for result in results})
         problems = [next((p for p in problems if name in p), f"The run {name} is missing.") for name in absent]

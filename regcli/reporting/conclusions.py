@@ -25,7 +25,8 @@ from regcli.store.studies import (
 def study_title(study: Study) -> str:
     if isinstance(study, SweepStudy):
         return f"Sweep of {study.key} in {study.name}" if study.key else f"Sweep of {study.name}"
-    return f"{'Ablation' if isinstance(study, AblationStudy) else 'Search'} of {study.name}"
+    kinds = {"ablate": "Ablation", "tune": "Search", "diagnose": "Diagnosis"}
+    return f"{kinds[study.kind]} of {study.name}"
 
 
 def conclude(study: Study) -> list[str]:
@@ -175,15 +176,21 @@ def _conclude_search(study: SearchStudy) -> list[str]:
         score = f"{formatted(metric, best.test)} test {metric_name(metric)}"
     if best.gain is None:
         return [f"No setting beat the starting config on fresh seeds. It scores {score}."]
+    start, gain = formatted(metric, best.start), effect_in_words(metric, best.gain)
+    if best.gain.verdict == "helps":
+        return [
+            f"The winner scores {score}; the starting config scores {start}.",
+            f"{'It gains on validation data' if best.test is None else 'The gain is real'}: {gain}.",
+        ]
     judgement = {
-        "helps": "The gain is real" if best.test is not None else "It gains on validation data",
-        "hurts": "It is in fact worse than the starting config",
+        "hurts": "It is in fact worse",
         "negligible": "The difference is negligible",
         "inconclusive": "The difference is inconclusive, and may be noise",
     }[best.gain.verdict]
     return [
-        f"The winner scores {score}; the starting config scores {formatted(metric, best.start)}.",
-        f"{judgement}: {effect_in_words(metric, best.gain)}.",
+        "No setting is clearly better than the starting config.",
+        f"The one that leads on validation data scores {score}; the starting config scores {start}.",
+        f"{judgement}: {gain}.",
     ]
 
 

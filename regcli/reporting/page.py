@@ -15,20 +15,24 @@ from regcli.analysis.metrics import formatted
 from regcli.analysis.tried_moves import drop_harmful_advice
 from regcli.config.yaml_text import write_yaml
 from regcli.errors import UserError, counted
+from regcli.reporting import diagnosis as words
 from regcli.reporting.conclusions import advise, conclude, study_title
+from regcli.reporting.diagnosis_figures import diagnosis_figures
 from regcli.reporting.drawing import SIGNATURE, Drawing, use_style
 from regcli.reporting.run_figures import run_figures
 from regcli.reporting.sentences import capitalize, changes, metric_name, transfer_in_words
 from regcli.reporting.study_figures import ranking_figure, study_figures
 from regcli.reporting.tables import CORRECTED, TextTable, comparison_tables, score_table, study_table
 from regcli.store import atomic
+from regcli.store.diagnosis import DiagnosisFindings
 from regcli.store.finding import Found
 from regcli.store.folder import RunFolder
 from regcli.store.outputs import OutputKind
 from regcli.store.records import Advice, Result
-from regcli.store.studies import AblationStudy, Study
+from regcli.store.studies import AblationStudy, DiagnosisStudy, Study
 
 MOST_RUNS, MOST_STUDIES = 4, 10  # that get sections of their own
+MOST_SUSPECTS = 20
 FIGURE = OutputKind("a figure", (".svg", ".png"), SIGNATURE.encode())
 VERDICTS = {
     "overfitting": "The model overfits.",
@@ -36,6 +40,7 @@ VERDICTS = {
     "still_improving": "The model was still improving when training ended.",
     "good_fit": "The model fits well.",
     "diverged": "Training diverged.",
+    "inconclusive": "There is no verdict on the model.",
 }
 
 
@@ -98,8 +103,8 @@ def _to_data_url(drawing: Drawing) -> str:
 
 
 def _make_sections(found: Found, problems: list[str]) -> Iterator[Section]:
-    studies = [*found.open_table, *found.studies]
-    study_folders = {Path(study.path) for study in found.open_table}
+    studies = [*found.named_studies, *found.studies]
+    study_folders = {Path(study.path) for study in found.named_studies}
     single = [result for result in found.results if study_folders.isdisjoint(Path(result.path).parents)]
     runs = {Path(result.path): result.name for result in single}  # those that get a section, with its title
     if len(single) + len(studies) > 1:
@@ -148,7 +153,22 @@ def _ranking_section(comparison: Comparison) -> Section:
     return section
 
 
+def _diagnosis_section(study: DiagnosisStudy, found: DiagnosisFindings) -> Section:
+    section = Section(study_title(study), details=_format_config(study.config))
+    section.findings = [finding.text for finding in found.findings]
+    verdict = f"{VERDICTS[found.verdict]} {words.describe_scores(found)}"
+    section.lead = list(filter(None, [verdict, words.describe_subset(found), words.describe_recommendation(found)]))
+    answers = [*words.describe_causes(found), *words.describe_measurements(found, 0, 8)]
+    section.points = [*(f"{heading}: {answer}" for heading, answer in answers), *words.describe_untried(found)]
+    section.tables = [words.options_table(found)] if found.options else []
+    section.tables += [words.suspects_table(found, MOST_SUSPECTS)] if found.suspects else []
+    section.drawings = list(diagnosis_figures(found))
+    return section
+
+
 def _study_section(study: Study) -> Section:
+    if isinstance(study, DiagnosisStudy) and study.diagnosis:
+        return _diagnosis_section(study, study.diagnosis)
     section = Section(study_title(study), lead=conclude(study), details=_format_config(study.config))
     section.points = [f"A run failed: {error}" for error in study.errors]
     if study.status == "done":

@@ -124,20 +124,26 @@ def _draw_confusion(classes: list[str], predicted: np.ndarray, y: np.ndarray) ->
     )
 
 
-def _draw_mistakes(classes: list[str], predicted: np.ndarray, confidence: np.ndarray, stored: Arrays) -> Drawing:
-    places = stored["mistakes.places"][:12]
-    rows = -(-len(places) // 4)
-    figure = Figure((WIDTH, 1.55 * rows), layout="constrained")
-    for number, (place, pixels) in enumerate(zip(places, stored["mistakes.pixels"])):
+def draw_images(images: np.ndarray, titles: Sequence[Sequence[str]]) -> Figure:
+    """Return a grid of as many images as there are titles. Each title is a few short lines."""
+    rows = -(-len(titles) // 4)
+    figure = Figure((WIDTH, (1.25 + 0.15 * len(titles[0])) * rows), layout="constrained")
+    for number, (lines, pixels) in enumerate(zip(titles, images)):
         axes = figure.add_subplot(rows, 4, number + 1)
         axes.imshow(
             pixels if pixels.shape[2] == 3 else pixels[..., 0], cmap="gray", vmin=0, vmax=255, interpolation="none"
         )
-        guess, true = classes[predicted[place]], classes[stored["val.y"][place]]
-        axes.set_title(
-            wrap_label(f"{guess} {confidence[place]:.0%}", 17) + "\n" + wrap_label(f"label: {true}", 17), size=8, pad=3
-        )
+        axes.set_title("\n".join(wrap_label(line, 17) for line in lines), size=8, pad=3)
         axes.axis("off")
+    return figure
+
+
+def _draw_mistakes(classes: list[str], predicted: np.ndarray, confidence: np.ndarray, stored: Arrays) -> Drawing:
+    titles = [
+        (f"{classes[predicted[place]]} {confidence[place]:.0%}", f"label: {classes[stored['val.y'][place]]}")
+        for place in stored["mistakes.places"][:12]
+    ]
+    figure = draw_images(stored["mistakes.pixels"], titles)
     return Drawing(
         "mistakes", "The most confident mistakes on validation data. Wrong labels tend to show up here.", figure
     )

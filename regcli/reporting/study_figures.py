@@ -77,7 +77,7 @@ def _draw_effects(study: AblationStudy) -> Iterator[Drawing]:
         labels = [name_with_strength(effect.remedy.rpartition(".")[2], effect.setting) for effect in effects]
         losses = [effect.loss for effect in effects if effect.loss]
         if effects:
-            figure, axes = _draw_gains(labels, effects, study.metric)
+            figure, axes = draw_gains(labels, effects, study.metric)
             margin = (study.margin or 0) * (100 if study.metric.endswith("accuracy") else 1)
             axes.axvspan(-margin, margin, color="#e8e8e8", zorder=0)
             caption = (
@@ -87,10 +87,10 @@ def _draw_effects(study: AblationStudy) -> Iterator[Drawing]:
             yield Drawing(f"effects-{mode}", caption, figure)
         if losses and study.metric != "loss":
             caption = "The same comparisons on the loss, which often shows an effect on fewer examples."
-            yield Drawing(f"loss-effects-{mode}", caption, _draw_gains(labels, losses, "loss")[0])
+            yield Drawing(f"loss-effects-{mode}", caption, draw_gains(labels, losses, "loss")[0])
 
 
-def _draw_gains(labels: Sequence[str], effects: Sequence[Effect], metric: str) -> tuple[Figure, Axes]:
+def draw_gains(labels: Sequence[str], effects: Sequence[Effect], metric: str) -> tuple[Figure, Axes]:
     scale = 100 if metric.endswith("accuracy") else 1
     rows = [
         _Interval(label, scale * effect.mean, scale * effect.low, scale * effect.high, effect.verdict)

@@ -16,7 +16,7 @@ from regcli.store.studies import STUDY_FILE, Study
 class Found:
     results: list[Result] = field(default_factory=list)  # This has a study's runs only if the user named the study.
     studies: list[Study] = field(default_factory=list)  # the studies inside the named folders
-    open_table: list[Study] = field(default_factory=list)  # the studies that the user named
+    named_studies: list[Study] = field(default_factory=list)  # the studies that the user named
     problems: list[str] = field(default_factory=list)
 
 
@@ -34,7 +34,7 @@ def find(paths: Sequence[Path], check_files: bool = True) -> Found:
         for folder, result in _list_runs(found):
             with _record_problem(found):
                 folder.check_files(result, quick=True)  # The scores of a run with a damaged file still count.
-    if not (found.results or found.studies or found.open_table):
+    if not (found.results or found.studies or found.named_studies):
         raise UserError(" ".join([f"There is no finished run in {', '.join(map(str, paths))}.", *found.problems[:5]]))
     return found
 
@@ -59,7 +59,7 @@ def _visit(folder: Path, found: Found, seen: set[str], is_named: bool = False) -
         return
     if STUDY_FILE in is_folder:
         with _record_problem(found):
-            (found.open_table if is_named else found.studies).append(Study.read(folder))
+            (found.named_studies if is_named else found.studies).append(Study.read(folder))
         if not is_named:
             return
     for name in sorted(name for name in is_folder if is_folder[name]):

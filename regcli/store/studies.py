@@ -7,6 +7,8 @@ from pathlib import Path
 from typing import Any, Literal, Self
 
 from regcli.store import atomic
+from regcli.store.diagnosis import DiagnosisFindings, Subset
+from regcli.store.effects import Effect
 from regcli.store.folder import read_record, write_record
 from regcli.store.records import Number, Record
 
@@ -15,24 +17,6 @@ BEST_CONFIG_FILE = "best.yaml"
 PILOT_FOLDER = "pilot"  # inside a study's folder: the runs that choose strengths, and score nothing
 
 Params = dict[str, Any]  # the values of some settings, by their dotted keys
-
-
-class Effect(Record):
-    """A paired difference with its 95% interval. Positive is better, whatever the metric."""
-
-    mean: Number
-    low: Number
-    high: Number
-    verdict: Literal["helps", "hurts", "negligible", "inconclusive"]
-    replicates: int | None = None  # None in format 1
-    seeds_needed: int | None = None
-    examples_needed: int | None = None
-    loss: "Effect | None" = None  # the same comparison on the loss; None if the two sides have different losses
-
-    @property
-    def is_clear(self) -> bool:
-        """Whether the verdict is that it helps or hurts."""
-        return self.verdict in ("helps", "hurts")
 
 
 class Arguments(Record):
@@ -61,7 +45,7 @@ class Study(Record):
     """What all kinds of study record."""
 
     format: Literal[1, 2] = 2
-    kind: Literal["tune", "sweep", "ablate"]
+    kind: Literal["tune", "sweep", "ablate", "diagnose"]
     status: Literal["running", "done", "failed"] = "running"
     path: str
     name: str
@@ -81,7 +65,11 @@ class Study(Record):
 
     def move_to(self, folder: Path) -> Self:
         """Return the record with the paths that hold in `folder`, since a study may have been moved."""
-        return self.model_copy(update={"path": str(folder)})
+        return self.model_copy(update={"path": str(folder)}).with_best_config(folder / BEST_CONFIG_FILE)
+
+    def with_best_config(self, file: Path) -> Self:
+        """Return the record with this file as its best config, if it is of a kind that names one."""
+        return self
 
     def write(self, best_config: str | None = None) -> Self:
         """Save the record, and the text of `best.yaml` if given. Different findings from before are kept too."""
@@ -181,14 +169,26 @@ class SearchStudy(Study):
     finalists: list[Finalist] = []
     best: Winner | None = None
 
-    def move_to(self, folder: Path) -> Self:
-        return super().move_to(folder).with_best_config(folder / BEST_CONFIG_FILE)
-
     def with_best_config(self, file: Path) -> Self:
         return self.model_copy(update={"best": self.best and self.best.model_copy(update={"config": str(file)})})
 
 
-STUDY_TYPES: Mapping[str, type[Study]] = {"ablate": AblationStudy, "sweep": SweepStudy, "tune": SearchStudy}
+class DiagnosisStudy(Study):
+    kind: Literal["diagnose"] = "diagnose"
+    subset: Subset | None = None  # saved as soon as it is chosen, so that a resumed study trains the same runs
+    diagnosis: DiagnosisFindings | None = None
+
+    def with_best_config(self, file: Path) -> Self:
+        paths = {"path": self.path, "config": str(file)}
+        return self.model_copy(update={"diagnosis": self.diagnosis and self.diagnosis.model_copy(update=paths)})
+
+
+STUDY_TYPES: Mapping[str, type[Study]] = {
+    "ablate": AblationStudy,
+    "sweep": SweepStudy,
+    "tune": SearchStudy,
+    "diagnose": DiagnosisStudy,
+}
 
 
 def _archive(study: Study) -> None:
@@ -198,6 +198,5 @@ def _archive(study: Study) -> None:
     if (folder / BEST_CONFIG_FILE).exists():
         kept_config = folder / f"best-{number}.yaml"
         atomic.write(kept_config, (folder / BEST_CONFIG_FILE).read_bytes())
-        if isinstance(study, SearchStudy):
-            study = study.with_best_config(kept_config)
+        study = study.with_best_config(kept_config)
     write_record(study, folder / f"study-{number}.json")

@@ -6,7 +6,8 @@ finished runs, and needs no database. A higher score is better, and None stands 
 
 import math
 import warnings
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from itertools import product
 from typing import Any
 
@@ -51,33 +52,56 @@ class Searcher:
 
 
 class Twiddle(Searcher):
-    """Move one setting one step, and keep the move if it improves the score."""
+    """Move one setting one step, and keep the move if it improves the score.
+
+    A move that gained is repeated first. Then come the hints, and then the settings that were moved least often.
+    """
 
     round_size = 1
     best_score = -math.inf
+    hints: Sequence[Params] = ()  # single changes that often gain, the likeliest first
 
     def propose(self) -> Iterator[Params]:
         # Only the moves are kept, so that a default which was never moved, such as the rate, follows the optimizer.
         self.best_changes: Params = {}
         self.open_changes: Params = {}
+        tries: Counter[str] = Counter()
+        hints, gained = list(self.hints), None
         yield self.start
         for refinements in range(REFINEMENTS + 1):
             while moves := self._untried_moves(refinements):
-                self.open_changes = moves[self.random.integers(len(moves))]
+                best = self.complete(self.best_changes)
+                repeats = [move for move in moves if (move[0], _rises(best[move[0]], move[1])) == gained]
+                if repeats:
+                    name, value = repeats[0]
+                elif hints:
+                    ((name, value),) = hints.pop(0).items()
+                    if name in self.best_changes:
+                        continue
+                else:
+                    name, value = min(moves, key=lambda move: (tries[move[0]], self.random.random()))
+                tries[name] += 1
+                self.open_changes = self.best_changes | {name: value}
                 yield self.complete(self.open_changes)
+                gained = (name, _rises(best[name], value)) if self.best_changes is self.open_changes else None
 
-    def _untried_moves(self, refinements: int) -> list[Params]:
+    def _untried_moves(self, refinements: int) -> list[tuple[str, Any]]:
         best = self.complete(self.best_changes)
-        moves = [
-            self.best_changes | {name: value}
+        return [
+            (name, value)
             for name, axis in self.space.items()
             for value in axis.neighbours(best[name], refinements)
+            if self.identify(self.complete(self.best_changes | {name: value})) not in self.asked
         ]
-        return [move for move in moves if self.identify(self.complete(move)) not in self.asked]
 
     def tell(self, params: Params, score: float | None) -> None:
         if score is not None and score > self.best_score:
             self.best_changes, self.best_score = self.open_changes, score
+
+
+def _rises(old: Any, new: Any) -> bool | None:
+    """Return whether a number goes up, or None for a choice, which has no direction."""
+    return new > old if isinstance(old, int | float) and isinstance(new, int | float) else None
 
 
 class Grid(Searcher):

@@ -1,71 +1,76 @@
 """A search: try settings, run the best ones again on fresh seeds, and test the winner once."""
 
 import math
-import time
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
-from regcli.analysis.arms import Arm, rank_arms
-from regcli.analysis.metrics import direction
-from regcli.config.load import change, vary
+from regcli.analysis.arms import Arm, default_margin, rank_arms
 from regcli.config.schema import Config
-from regcli.config.yaml_text import write_yaml
 from regcli.errors import SettingError, UserError, suggest
 from regcli.execution.runner import Runner
-from regcli.regularizers.base import Problem
-from regcli.store.records import Result
-from regcli.store.studies import BEST_CONFIG_FILE, Arguments, Finalist, Params, SearchStudy, Trial, Winner
+from regcli.store.studies import BEST_CONFIG_FILE, Arguments, Finalist, Params, SearchStudy, Study, Winner
+from regcli.studies.clock import Clock, OutOfTime
 from regcli.studies.design import FRESH_SEEDS, Design, fix_metric, require_common_metric, study_design
-from regcli.studies.searchers import SEARCHERS, Searcher
-from regcli.studies.space import Space, current_value, search_space
-from regcli.studies.workspace import Workspace, open_study
+from regcli.studies.experiments import open_experiments
+from regcli.studies.guided import list_hints, search_guided
+from regcli.studies.moves import Recipes
+from regcli.studies.search import Entrant, Search, Start
+from regcli.studies.searchers import SEARCHERS, Searcher, Twiddle
+from regcli.studies.space import search_space
+from regcli.studies.workspace import format_best_config, open_study
 
-FINALISTS = 3
+METHODS = ("guided", *SEARCHERS)
 SMALLEST_ROUND = 4  # trials that are open at once; fixed, so that all machines with up to 4 workers search alike
+UNLIMITED_TRIALS = 100_000
+MOST_CONFIRMING = 20  # replicates, with which the time that a search leaves over is filled
 
 
-@dataclass(frozen=True)
-class Start:
-    """The config that a search starts from, and the space in which it moves."""
-
-    config: Config
-    problem: Problem
-    space: Space
-
-    def vary(self, params: Params) -> Config:
-        return vary(self.config, params, self.problem)
-
-    def complete(self, changes: Params) -> Params:
-        """Return a value for every key of the space. A default that `changes` does not set follows the changes."""
-        try:
-            changed = change(self.config, changes)
-        except SettingError:  # the trial will fail with this error
-            changed = self.config
-        return {key: changes[key] if key in changes else current_value(changed, key) for key in self.space}
-
-
-def tune(runner: Runner, config: Config, method: str, seeds: int | None, margin: float | None) -> SearchStudy:
-    if method not in SEARCHERS:
-        raise UserError(f'--method: unknown method "{method}". {suggest(method, SEARCHERS)}')
+def tune(
+    runner: Runner, config: Config, method: str, seeds: int | None, margin: float | None, clock: Clock, recipes: Recipes
+) -> SearchStudy:
+    if method not in METHODS:
+        raise UserError(f'--method: unknown method "{method}". {suggest(method, METHODS)}')
     dataset = runner.dataset(config)
     design, config = study_design(config, dataset, seeds), fix_metric(config, dataset)
-    start = Start(config, dataset.problem(config), search_space(config, dataset))
+    start = Start(config, dataset, search_space(config, dataset))
     _check_space(start)
-    searcher = SEARCHERS[method](start.space, start.complete({}), config.seed, start.complete)
     # A trial is one run. But a small validation set cannot tell trials apart, so where runs are cheap it is all folds.
     is_cheap = config.data.folds or config.model.name in ("mlp", "polynomial")
     trial_design = Design(design.folds, design.folds) if design.folds and is_cheap else Design(1)
-    budget = config.tune
+    budget, minutes = config.tune, clock.minutes
+    has_trial_limit = minutes is None or "trials" in budget.model_fields_set
     arguments = Arguments(
-        seeds=design.replicates, trials=budget.trials, timeout=budget.timeout, target=budget.target, margin=margin
+        seeds=design.replicates,
+        minutes=minutes,
+        trials=budget.trials if has_trial_limit else UNLIMITED_TRIALS,
+        timeout=budget.timeout,
+        target=budget.target,
+        margin=margin,
     )
 
     with open_study(runner, SearchStudy, config, design, arguments, method, repr(start.space)) as workspace:
-        if workspace.study.method is None:
-            round_size = searcher.round_size or max(SMALLEST_ROUND, runner.width)
-            workspace.study = workspace.study.model_copy(update={"method": method, "round_size": round_size}).write()
-        study = _search(workspace, start, searcher, trial_design)
-        return _confirm(workspace, study, start, replace(design, seed_offset=FRESH_SEEDS), margin)
+        stored = Study.read(Path(workspace.study.path))
+        if minutes and isinstance(stored, SearchStudy) and stored.status == "done" and stored.arguments == arguments:
+            runner.watcher.say("This search had finished before; more --minutes extend it.")
+            return stored  # a replay would take less time, and so go further
+
+        with open_experiments(workspace, trial_design, clock) as experiments:
+            if workspace.study.method is None:
+                fixed_size = SEARCHERS.get(method, Searcher).round_size
+                round_size = fixed_size or max(SMALLEST_ROUND, experiments.runner.width)
+                workspace.study = workspace.study.model_copy(
+                    update={"method": method, "round_size": round_size}
+                ).write()
+            search = Search(experiments, start, replace(design, seed_offset=FRESH_SEEDS), has_trial_limit)
+            if method == "guided":
+                search_guided(search, recipes)
+            else:
+                searcher = SEARCHERS[method](start.space, start.complete({}), config.seed, start.complete)
+                if isinstance(searcher, Twiddle) and not budget.space:
+                    searcher.hints = list_hints(start)
+                search.ask_and_tell(searcher)
+            return _confirm(search, margin, fills_time=seeds is None and search.ended_by == "--minutes")
 
 
 def _check_space(start: Start) -> None:
@@ -87,97 +92,25 @@ def _check_space(start: Start) -> None:
             raise SettingError(f"tune.space.{key}", "this has no effect with this model and data. Remove it.")
 
 
-def _search(workspace: Workspace[SearchStudy], start: Start, searcher: Searcher, design: Design) -> SearchStudy:
-    """Run trials until a budget ends. A resumed search first replays its recorded trials, whose runs are finished."""
-    study, budget = workspace.study, start.config.tune
-    sign, recorded = direction(study.metric), len(study.trials)
-    trials: list[Trial] = []
-    started, ended_by = time.monotonic() - study.seconds, None
-    while not ended_by:
-        if len(trials) >= budget.trials:
-            ended_by = "the trial budget"
-            break
-        is_replaying = len(trials) < recorded
-        if budget.timeout and trials and not is_replaying and time.monotonic() - started >= budget.timeout:
-            ended_by = "tune.timeout"
-            break
-        proposals = [searcher.ask() for _ in range(min(study.round_size, budget.trials - len(trials)))]
-        asked = [params for params in proposals if params is not None]
-        if not asked:
-            ended_by = "running out of settings to try"
-            break
-        for trial in _run_trials(workspace, start, asked, design):
-            searcher.tell(trial.params, None if trial.score is None else sign * trial.score)
-            trials.append(trial)
-            workspace.runner.watcher.tried(trials, budget.trials, study.metric)
-            if budget.target is not None and trial.score is not None and sign * trial.score >= sign * budget.target:
-                ended_by = "tune.target"
-                break
-        if len(trials) > recorded:
-            no_findings: dict[str, object] = {"status": "running", "leader": [], "finalists": [], "best": None}
-            progress = {"trials": list(trials), "seconds": time.monotonic() - started}
-            study = study.model_copy(update=no_findings | progress).write()
-        else:
-            started = time.monotonic() - study.seconds  # replaying costs no search time
-    return study.model_copy(update={"trials": trials, "ended_by": ended_by})
-
-
-def _run_trials(workspace: Workspace[SearchStudy], start: Start, asked: list[Params], design: Design) -> list[Trial]:
-    # A failed trial left no finished run. It is taken from the record, so that a replay meets the same history.
-    study = workspace.study
-    failed_before = [trial for trial in study.trials if trial.status == "failed" and study.status != "failed"]
-    trials: dict[int, Trial] = {}
-    configs: dict[int, Config] = {}
-    for index, params in enumerate(asked):
-        if failed := next((trial for trial in failed_before if trial.params == params), None):
-            trials[index] = failed
-            continue
-        try:
-            configs[index] = start.vary(params)
-        except SettingError as error:
-            trials[index] = Trial(params=params, score=None, status="failed", error=str(error))
-    for index, results in zip(configs, workspace.run_arms(list(configs.values()), design, more=True)):
-        trials[index] = _score_trial(asked[index], results, study.metric)
-    return [trials[index] for index in range(len(asked))]
-
-
-def _score_trial(params: Params, results: list[Result], metric: str) -> Trial:
-    worst = min(results, key=lambda result: ("failed", "diverged", "done").index(result.status))
-    score = Arm(results).score(metric) if worst.status == "done" else math.nan
-    return Trial(
-        params=params,
-        score=score if math.isfinite(score) else None,
-        status=worst.status,
-        error=worst.error,
-        runs=[Path(result.path).name for result in results],
-    )
-
-
-def _confirm(
-    workspace: Workspace[SearchStudy], study: SearchStudy, start: Start, design: Design, margin: float | None
-) -> SearchStudy:
+def _confirm(search: Search, margin: float | None, fills_time: bool) -> SearchStudy:
     """Pick and judge the winner. The best of many trials is partly luck, which fresh seeds and test data remove."""
-    metric = study.metric
+    workspace, metric = search.experiments.workspace, search.experiments.metric
+    if not search.trials:
+        raise UserError("--minutes: not one trial could finish in this time. Give more minutes, or a smaller config.")
+    study = workspace.study.model_copy(update={"trials": search.trials, "ended_by": search.ended_by})
     workspace.errors = [trial.error for trial in study.trials if trial.error]
-    scored = [trial for trial in study.trials if trial.score is not None]
-    if not scored:
+    if all(trial.score is None for trial in search.trials):
         return workspace.save_findings(study, None)
-    scored.sort(key=lambda trial: -direction(metric) * (trial.score or 0))
-    entrants = {_identify(start.config): (start.complete({}), start.config)}
-    for trial in scored[:FINALISTS]:
-        varied = start.vary(trial.params)
-        entrants.setdefault(_identify(varied), (trial.params, varied))
-    params, configs = zip(*entrants.values())
-    workspace.runner.watcher.say(f"Running the best trials and the starting config on {design.replicates} fresh seeds.")
-    results = workspace.run_arms(configs, design, more=True)
-    arms = [Arm(some) for some in results]
+    entrants, arms = _run_finalists(search, fills_time)
     winner = rank_arms(arms, metric)[0]
+    if not _beats_start(arms[winner], arms[0], metric, margin):
+        winner = 0
 
-    has_test = bool(results[winner][0].examples.get("test"))
-    judged, judged_start = (Arm(results[index], "test" if has_test else "val") for index in (winner, 0))
+    has_test = bool(arms[winner].results[0].examples.get("test"))
+    judged, judged_start = (Arm(arms[index].results, "test" if has_test else "val") for index in (winner, 0))
     comparisons = 1 if has_test else len(study.trials)
     best = Winner(
-        params=params[winner],
+        params=entrants[winner].params,
         config=str(Path(study.path) / BEST_CONFIG_FILE),
         val=arms[winner].score(metric),
         test=judged.score(metric) if has_test else None,
@@ -186,13 +119,34 @@ def _confirm(
         gain=judged.against(judged_start, metric, margin, comparisons) if winner else None,
     )
     finalists = [
-        Finalist(params=params[index], val=arm.score(metric), is_start=index == 0) for index, arm in enumerate(arms)
+        Finalist(params=entrant.params, val=arm.score(metric), is_start=index == 0)
+        for index, (entrant, arm) in enumerate(zip(entrants, arms))
     ]
-    document = {section: value for section, value in configs[winner].document().items() if section != "tune"}
-    findings = study.model_copy(update={"best": best, "finalists": finalists})
-    return workspace.save_findings(findings, arms[winner], write_yaml(document))
+    findings = study.model_copy(update={"best": best, "finalists": finalists, "replicates": len(arms[winner].results)})
+    return workspace.save_findings(findings, arms[winner], format_best_config(entrants[winner].config))
 
 
-def _identify(config: Config) -> str:
-    """Return a key that is equal for configs that train alike, whether a value was written or is a default."""
-    return repr(config.model_copy(update={"from_defaults": ()}))
+def _run_finalists(search: Search, fills_time: bool) -> tuple[list[Entrant], list[Arm]]:
+    """Return the starting config and the best trials, with their runs on fresh seeds if there is time for any."""
+    fresh, end = search.experiments.with_design(search.fresh_design), search.experiments.clock.end
+    entrants, wanted = search.list_finalists(), search.fresh_design.replicates
+    while len(entrants) > 2 and fresh.count_affordable([one.config for one in entrants], wanted, end) < min(wanted, 3):
+        entrants.pop()
+    configs = [one.config for one in entrants]
+    fresh.runner.watcher.say("Running the best trials and the starting config on fresh seeds.")
+    if arms := fresh.train_in_rounds(configs, max(wanted, MOST_CONFIRMING * fills_time), wanted, fewest=1):
+        return entrants, arms
+    fresh.runner.watcher.say("There was no time for fresh seeds, so the trials' own runs decide.")
+    for replicates in range(search.experiments.design.replicates, 0, -1):
+        with suppress(OutOfTime):
+            return entrants, search.experiments.train(configs, replicates, -math.inf)
+    raise UserError("--minutes: the starting config could not be trained in this time. Give more minutes.")
+
+
+def _beats_start(arm: Arm, start: Arm, metric: str, margin: float | None) -> bool:
+    """Return whether a finalist's lead on validation data is more than the noise that ranks equal configs."""
+    if start.diverged > arm.diverged:
+        return True
+    gain = arm.gain_over(start, metric)
+    negligible = default_margin(metric, start.score(metric)) if margin is None else margin
+    return gain.mean > max(gain.standard_error, negligible / 4)

@@ -11,6 +11,7 @@ from typing import Generic, TypeVar
 from regcli.analysis.arms import Arm
 from regcli.config.load import change
 from regcli.config.schema import Config
+from regcli.config.yaml_text import write_yaml
 from regcli.execution.runner import Runner
 from regcli.store import atomic
 from regcli.store.folder import RunFolder, folder_name, locked
@@ -94,6 +95,11 @@ def open_study(
                 runner.watcher.say(f"{earlier[0].path} had other arguments. It is kept, and its runs are reused.")
         atomic.remove_abandoned_files(Path(study.path))
         yield Workspace(runner, study, [Path(other.path) for other in earlier if other is not continued])
+
+
+def format_best_config(config: Config) -> str:
+    """Return the text of `best.yaml`, which is for training and so has no `tune` section."""
+    return write_yaml({section: value for section, value in config.document().items() if section != "tune"})
 
 
 def _read_earlier(first: Path, with_numbered: bool) -> list[Study]:

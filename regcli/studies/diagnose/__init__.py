@@ -1,0 +1,1 @@
+"""`regcli diagnose`: find the causes of a model's errors by experiment, and test what would help."""
