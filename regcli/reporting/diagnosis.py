@@ -43,6 +43,8 @@ def describe_subset(found: DiagnosisFindings) -> str | None:
 def describe_causes(found: DiagnosisFindings) -> list[tuple[str, str]]:
     """Return a heading and a sentence for each cause."""
     causes = [(capitalize(cause.cause), f"{cause.evidence}.") for cause in found.causes]
+    if not causes and found.scores and (found.subset or len(found.untried) > len(found.options)):
+        return [("No cause found", "the experiments that fitted in the time show none. More --minutes allow more.")]
     if not causes and found.scores:
         return [("No fault found", "no experiment showed a problem that accounts for much of the error.")]
     return causes
@@ -52,20 +54,22 @@ def describe_recommendation(found: DiagnosisFindings) -> str:
     if not (best := found.recommended):
         if not found.options:
             return "No change could be tried in the time."
+        if found.unconfirmed:
+            return f"There was no time to confirm the best change ({_lower(found.unconfirmed)}). Give more --minutes."
         if found.subset and any(option.verdict == "helps" for option in found.options):
             return "Nothing is known to help at full size, so keep the config as it is."
-        tried = counted(sum(not option.confirmed for option in found.options) or 1, "change")
-        return f"None of the {tried} that were tried is confirmed to help, so keep the config as it is."
+        return "No change that was tried is confirmed to help, so keep the config as it is."
     doubt = "" if best.val.low > 0 else ", so the gain is likely but not certain"
     test = f" On test data, which chose nothing: {effect_in_words(found.metric, best.test)}." if best.test else ""
-    return f"{best.text}. On fresh seeds, this gives {effect_in_words(found.metric, best.val)}{doubt}.{test}"
+    over = ", against the given config on the subset" if found.subset else ""
+    return f"{best.text}. On fresh seeds{over}, this gives {effect_in_words(found.metric, best.val)}{doubt}.{test}"
 
 
 def describe_untried(found: DiagnosisFindings) -> list[str]:
     lines = [f"Not tried: {_lower(one.text)}, because {_lower(one.reason)}." for one in found.untried if one.reason]
     if late := [one for one in found.untried if not one.reason]:
         lines.append(f"There was no time to try: {listing([_lower(one.text) for one in late], 3)}.")
-    return [*lines, *found.notes]
+    return lines
 
 
 def describe_measurements(found: DiagnosisFindings, suspects: int, columns: int) -> list[tuple[str, str]]:
@@ -84,7 +88,8 @@ def _describe_more_data(found: DiagnosisFindings) -> str | None:
         f"{one.times}x gives {format_amount(metric, one.mean, True)} ({span(metric, one.low, one.high, True)})"
         for one in found.more_data
     ]
-    return f"{'; '.join(gains)}. This is a forecast of the gain in {metric_name(metric)}." if gains else None
+    basis = ", from the subset" if found.subset else ""
+    return f"{'; '.join(gains)}. This is a forecast of the gain in {metric_name(metric)}{basis}." if gains else None
 
 
 def _describe_suspects(found: DiagnosisFindings, examples: int) -> str | None:
@@ -108,7 +113,7 @@ def _describe_columns(found: DiagnosisFindings, most: int) -> str | None:
     if not used:
         return "shuffling any one column makes no clear difference."
     named = [f"{one.column} ({format_amount(found.metric, one.mean)})" for one in used]
-    return f"{listing(named, most)}, by the {metric_name(found.metric)} that is lost when each is shuffled."
+    return f"{listing(named, most)}, by how much shuffling each one harms {metric_name(found.metric)}."
 
 
 def name_suspect(suspect: Suspect) -> str:

@@ -29,7 +29,7 @@ def diagnosis_figures(found: DiagnosisFindings) -> Iterator[Drawing]:
             for one in columns
         ]
         figure, axes = draw_gains([one.column for one in columns], effects, found.metric)
-        axes.set_xlabel(axes.get_xlabel().replace("improvement in", "loss of"))
+        axes.set_xlabel(axes.get_xlabel().replace("improvement in", "harm to"))
         caption = (
             f"The columns that the model relies on: how much worse its validation {metric_name(found.metric)} gets "
             "when each is shuffled. Columns that repeat each other can each look unimportant."

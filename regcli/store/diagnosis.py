@@ -100,11 +100,11 @@ class DiagnosisFindings(Record):
     metric: str
     scores: Scores | None = None
     recommended: Recommendation | None = None  # None if nothing that was tried helps
+    unconfirmed: str | None = None  # the best change, if there was no time to run it on fresh seeds
     untried: list[Untried] = []
     curve: list[SubsetScore] = []
     labels_checked: int = 0
     subset: Subset | None = None
-    notes: list[str] = []
     runs: int = 0
     minutes: float  # the budget
     seconds: float = 0.0

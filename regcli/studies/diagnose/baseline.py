@@ -14,7 +14,7 @@ from regcli.studies.climb import FEWEST_REPLICATES
 from regcli.studies.clock import OutOfTime
 from regcli.studies.experiments import Experiments, SlowBackbone
 
-FEWEST_RUNS, RUNS_ON_SUBSET, RUNS_WANTED = 18, 32, 60  # that the budget must hold, is made to hold, and should hold
+FEWEST_RUNS, RUNS_WANTED = 18, 32  # that the budget must hold, and that a subset is cut to
 FEWEST_EXAMPLES, EXAMPLES_PER_CLASS = 400, 20  # below these, epochs are cut instead of examples
 LAST_RESORT_EXAMPLES = 64
 ATTEMPTS = 3
@@ -62,7 +62,7 @@ def train_baseline(experiments: Experiments, config: Config, dataset: Dataset, s
         subset = subset or _describe_full_size(config, dataset, seconds, RUNS_WANTED * seconds)
         if clock.left < 0.3 * clock.seconds:
             break
-        subset = _cut(subset, dataset, min(0.7, clock.left / RUNS_ON_SUBSET / seconds))
+        subset = _cut(subset, dataset, min(0.7, clock.left / RUNS_WANTED / seconds))
     return Baseline(None, subset)
 
 

@@ -181,11 +181,11 @@ def _rank_suspects(
     if classes:
         return ranked, [(classes[y[row]], classes[suggested[row]], float(scores[row])) for row in ranked]
 
-    def describe(standardized: np.ndarray) -> str | float:
-        values = [f"{value:.6g}" for value in scorer.in_units(standardized)]
+    def describe(standardized: np.ndarray, digits: int) -> str | float:
+        values = [f"{value:.{digits}g}" for value in scorer.in_units(standardized)]
         return float(values[0]) if len(values) == 1 else ", ".join(values)
 
-    return ranked, [(describe(y[row]), describe(outputs[row]), float(scores[row])) for row in ranked]
+    return ranked, [(describe(y[row], 6), describe(outputs[row], 3), float(scores[row])) for row in ranked]
 
 
 def _shrink_images(dataset: Dataset, places: list[tuple[str, int]]) -> np.ndarray:

@@ -26,7 +26,7 @@ from regcli.store.diagnosis import (
 )
 from regcli.store.records import Cause, Result, Verdict
 from regcli.store.studies import BEST_CONFIG_FILE
-from regcli.studies.climb import Climb, Tested
+from regcli.studies.climb import Climb, Tested, join_moves
 from regcli.studies.diagnose.examples import ExampleChecks
 from regcli.studies.diagnose.options import Confirmation, holds_at_full_size, judge_options
 
@@ -59,12 +59,15 @@ def conclude(
         said = (cause for run in runs[:1] if run.diagnosis for cause in run.diagnosis.causes)
         causes = [*(cause for cause in said if cause.cause == "domain gap"), *causes]
 
-    options, notes = judge_options(config, found.tested, metric), []
+    if not own_run and found.subset and found.subset.epochs < found.subset.full_epochs:
+        runs = []  # the curves of shortened runs say nothing about full ones
+
+    options, unconfirmed = judge_options(config, found.tested, metric), None
     if confirmed := found.confirmation:
         others = [option for option in options if option.overrides != confirmed.option.overrides]
         options = sorted([confirmed.option, *others], key=lambda option: -np.nan_to_num(option.mean, nan=-math.inf))
     elif found.steps:
-        notes.append("There was no time to confirm the best change on fresh seeds. Run this again with more --minutes.")
+        unconfirmed = join_moves([step.move for step in found.steps]).text
     best_epochs = [run.best.epoch for run in runs if run.best]
     path = experiments.workspace.study.path
     return DiagnosisFindings(
@@ -85,7 +88,7 @@ def conclude(
         curve=found.curve,
         labels_checked=found.examples.checked,
         subset=found.subset,
-        notes=notes,
+        unconfirmed=unconfirmed,
         runs=experiments.runs,
         minutes=experiments.clock.minutes or 0.0,
         seconds=round(experiments.clock.used, 1),

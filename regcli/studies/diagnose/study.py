@@ -24,7 +24,7 @@ from regcli.studies.diagnose.examples import ExampleChecks, check_examples
 from regcli.studies.diagnose.findings import Measurements, conclude
 from regcli.studies.diagnose.measurements import forecast_more_data, measure_columns, measure_scale
 from regcli.studies.diagnose.options import FEWEST_CONFIRMING, confirm, drop_slow_steps, holds_at_full_size
-from regcli.studies.experiments import Experiments, open_experiments
+from regcli.studies.experiments import GRACE, Experiments, open_experiments
 from regcli.studies.moves import Recipes, leave_out_columns, list_moves
 from regcli.studies.workspace import format_best_config, open_study
 
@@ -84,7 +84,7 @@ def _run_experiments(
         pair = [config, leader.config if leader else config]
         counts = (2 * experiments.design.round_size, FEWEST_CONFIRMING)
         wanted, least = (1.3 * experiments.seconds_anew(pair, count) for count in counts)
-        return clock.end - max(min(wanted, CONFIRMING_SHARE * clock.seconds), least)
+        return clock.end - max(min(wanted, CONFIRMING_SHARE * clock.seconds), least + GRACE * clock.seconds)
 
     def allow(share_of_budget: float) -> float:
         return min(clock.allow(share_of_budget), find_last_moment())
