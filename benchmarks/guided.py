@@ -1,8 +1,8 @@
-"""The guided search in half the time of the others: python benchmarks/guided.py [SECONDS] [DATA...]
+"""The guided search in half the time of the others: python benchmarks/guided.py [SECONDS] [twiddle]
 
 Every search starts from the default mlp. SECONDS is the budget of random and bayesian, counted in processor time on one
-worker, so that a busy machine gives the same figures. Twiddle gets 20 trials instead. Each cell is the test score of
-the config that the search ends with.
+worker, so that a busy machine gives the same figures. `twiddle` adds that method, with 20 trials.
+Each cell is the test score of the config that a search ends with, and its number of trials.
 """
 
 import sys
@@ -20,8 +20,8 @@ from regcli.studies import clock
 DATA = ("soybean", "letter", "diamonds", "pol", "cells", "abalone", "wine", "sick")
 
 
-def rows(seconds: float, names: list[str], folder: Path) -> Iterator[list[str]]:
-    for name in names:
+def rows(seconds: float, methods: list[str], folder: Path) -> Iterator[list[str]]:
+    for name in DATA:
         config = {"name": name, "data": cases.write_data(name, "healthy", folder / name)}
         overrides = {"train.metric": "r2"} if name in cases.REGRESSIONS else {}
         budgets = {
@@ -31,8 +31,8 @@ def rows(seconds: float, names: list[str], folder: Path) -> Iterator[list[str]]:
             "twiddle": {"trials": 20},
         }
         cells = []
-        for method, budget in budgets.items():
-            study = regcli.tune(config, overrides, method=method, runs=folder / "runs", workers=1, **budget)
+        for method in methods:
+            study = regcli.tune(config, overrides, method=method, runs=folder / "runs", workers=1, **budgets[method])
             cells.append(f"{study.best.test:.3f} ({len(study.trials)})")
         yield [name, study.metric, f"{study.best.start:.3f}", *cells]
 
@@ -42,6 +42,7 @@ if __name__ == "__main__":
     import torch  # noqa: F401
 
     clock.TIMER = time.process_time
+    chosen = ["guided", "random", "bayesian", *sys.argv[2:]]
     with tempfile.TemporaryDirectory() as scratch:
-        found = rows(float(sys.argv[1]) if sys.argv[1:] else 120, sys.argv[2:] or list(DATA), Path(scratch))
-        print_table(["data", "metric", "start", "guided (trials)", "random", "bayesian", "twiddle"], found)
+        found = rows(float(sys.argv[1]) if sys.argv[1:] else 120, chosen, Path(scratch))
+        print_table(["data", "metric", "start", *chosen], found)

@@ -175,6 +175,8 @@ class Experiments:
         if math.isfinite(until) and not self.runner.options.cluster:
             for run in {(run.model, run.data, tuple(run.using("augment"))): run for run in runs}.values():
                 self._cache_features(run, until)
+        if self.runner.options.cluster:  # stopping a run means leaving the cluster, so that is done only at the end
+            until, longest = self.clock.end, None
         self.deadline.set(until, longest)
         try:
             results = self.workspace.run_all(runs)

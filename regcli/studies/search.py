@@ -125,17 +125,12 @@ class Search:
             if not asked:
                 self.end("running out of settings to try")
                 return
-            try:
-                outcomes = self._run_trials(asked)
-            except OutOfTime:
-                self.end("--minutes")
-                return
-            for params, (trial, config) in zip(asked, outcomes):
+            for params, (trial, config) in zip(asked, self._run_trials(asked)):
                 searcher.tell(params, None if trial is None or trial.score is None else sign * trial.score)
                 unaffordable = 0 if trial else unaffordable + 1
                 if trial and not self.ended_by:
                     self.add(trial, config)
-            if unaffordable >= MOST_UNAFFORDABLE:
+            if unaffordable >= MOST_UNAFFORDABLE or now() >= self.until:
                 self.end("--minutes")
 
     def _run_trials(self, asked: list[Params]) -> list[tuple[Trial | None, Config | None]]:
@@ -156,8 +151,14 @@ class Search:
             except SettingError as error:
                 trials[index] = Trial(params=params, score=None, status="failed", error=str(error))
                 continue
-            if not self.trials or experiments.can_afford([*configs.values(), config], replicates, until):
+            # No one trial may take most of the time that is left, since several quicker ones tell more.
+            is_quick = experiments.can_afford([config], replicates, (now() + until) / 2)
+            if not self.trials or (is_quick and experiments.can_afford([*configs.values(), config], replicates, until)):
                 configs[index] = config
+        try:
+            experiments.train(list(configs.values()), replicates, until)
+        except OutOfTime:  # keep the trials that did finish
+            configs = {n: one for n, one in configs.items() if experiments.count_trained(one, replicates) == replicates}
         for index, arm in zip(configs, experiments.train(list(configs.values()), replicates, until)):
             trials[index] = describe_trial(asked[index], arm, arm.score(experiments.metric))
         return [(trials.get(index), configs.get(index)) for index in range(len(asked))]
