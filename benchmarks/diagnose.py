@@ -17,11 +17,11 @@ from typing import Any
 import diagnose_cases as cases
 import numpy as np
 from common import print_table, real_data
-from regcli.store.effects import Effect
 
 import regcli
 from regcli.analysis.arms import Arm
 from regcli.config.load import load
+from regcli.store.effects import Effect
 from regcli.studies import clock
 
 SEEDS = 3

@@ -77,6 +77,24 @@ def test_every_source_trains():
         assert train({"data": data, "train": {"epochs": 1}}, device=DEVICE).status == "done"
 
 
+def test_the_tabular_network_trains_as_a_stack_of_folds():
+    data = {"source": "table", "path": write_table(people()), "target": "label", "folds": 3}
+    config = {"data": data, "model": "tabular", "train": {"epochs": 2, "batch_size": 32, "optimizer": "muon"}}
+    there, here = (
+        regcli.train(config, workers=1, device=device, runs=runs)
+        for device, runs in ((DEVICE, "there"), ("cpu", "here"))
+    )
+    assert [r.last.val["loss"] for r in there] == pytest.approx([r.last.val["loss"] for r in here], rel=1e-2)
+
+
+def test_a_frozen_backbone_agrees_with_the_cpu():
+    data = {"source": "folder", "path": write_images("photos"), "image_size": 32}
+    model = {"name": "mobilenetv3_large_100.ra_in1k", "pretrained": True, "freeze": True}
+    config = {"data": data, "model": model, "train": {"epochs": 2}, "regularizers": {"augmentation": True}}
+    there, here = (train(config, device=device, runs=runs) for device, runs in ((DEVICE, "there"), ("cpu", "here")))
+    assert there.last.val["loss"] == pytest.approx(here.last.val["loss"], abs=1e-2)
+
+
 def test_a_stack_agrees_with_the_cpu():
     there, here = (
         regcli.train(STACKED, seeds=4, workers=1, device=device, runs=runs)

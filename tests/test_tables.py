@@ -209,7 +209,7 @@ def test_other_bytes_are_refused(suffix):
 
 def test_many_categories_give_few_inputs():
     data = table(write_table([["shop", "label"], *([f"s{n % 500}", "ab"[n % 3 % 2]] for n in range(5000))]))
-    assert data.preprocessing.shape == (100,)
+    assert data.preprocessing.shape == (101,)  # the commonest, and one code for the others
 
 
 def test_validation_data_that_is_the_training_data_is_refused():

@@ -6,10 +6,10 @@ import numpy as np
 
 from regcli.analysis.baselines import Baselines, Examples, compute_errors, fit_baselines
 from regcli.analysis.fitted_run import FittedRun, SavedModel
-from regcli.analysis.metrics import Scorer
+from regcli.analysis.metrics import COUNTING_METRICS, Scorer
 from regcli.data.dataset import Split
 from regcli.engine.run import Run
-from regcli.store.records import Finding
+from regcli.store.records import Epoch, Finding
 
 MAX_COMPARED_EXAMPLES = 1000
 MAX_COLUMNS, IMAGE_SIDE = 1000, 12  # of the simple models' inputs
@@ -23,7 +23,7 @@ def gather_evidence(run: Run, diverged: bool) -> FittedRun:
     return FittedRun(
         config=run.config,
         problem=dataset.problem(run.config),
-        history=run.progress.history,
+        history=_history_as_saved(run),
         metric=run.metric,
         diverged=diverged,
         saved=_score_saved_model(run) if run.progress.best_epoch else None,
@@ -31,6 +31,18 @@ def gather_evidence(run: Run, diverged: bool) -> FittedRun:
         baselines=_get_baselines(run),
         findings=[finding for finding in dataset.findings if _is_evidence(finding)],
     )
+
+
+def _history_as_saved(run: Run) -> list[Epoch]:
+    """Return the history, with the best epoch's metric as it is after calibration has moved some decisions."""
+    progress, history = run.progress, list(run.progress.history)
+    if progress.best_epoch and len(run.dataset.val) and run.config.train.calibrate and run.metric in COUNTING_METRICS:
+        arrays, train_y = progress.selection.arrays, run.loaders.train_sample.split.y
+        history[progress.best_epoch - 1] = history[progress.best_epoch - 1] | {
+            f"train_{run.metric}": run.scorer.score(run.metric, arrays["best_train"], train_y),
+            f"val_{run.metric}": run.scorer.score(run.metric, arrays["best"], run.dataset.val.y),
+        }
+    return history
 
 
 def _is_evidence(finding: Finding) -> bool:

@@ -22,7 +22,7 @@ TARGET_NAMES = (
     r"|.*[ _](price|value|target|label|class)"
 )
 FOLDS = 5
-MAX_STEPS = 2800
+MAX_STEPS, MIN_REGRESSION_STEPS = 2800, 1000
 
 
 def inspect_table(data: Data, notes: list[str]) -> dict[str, Any]:
@@ -83,6 +83,8 @@ def table_recipe(dataset: Dataset) -> Recipe:
     rows = len(dataset.train)
     batch_size = min(256, max(32, rows // 4)) if rows < 50_000 else 1024
     steps = min(MAX_STEPS, 700 * math.sqrt(rows / 3000))
+    if not dataset.preprocessing.classes:  # fitting a number precisely takes longer than separating classes
+        steps = max(steps, min(MIN_REGRESSION_STEPS, 2 * rows))
     columns = len(dataset.preprocessing.columns) or dataset.preprocessing.shape[0]
     steps *= min(1, 3 / (1 + min(columns, 200) / 30))  # beyond 60 columns, embedding them takes most of a step
     return {
