@@ -89,7 +89,9 @@ MissingValues = Annotated[
 
 
 class Data(Settings):
-    source: Source = Field(description="Where the examples come from.")
+    source: Source = Field(
+        description="Where the examples come from. It may also be FILE.py:FUNCTION, for a function that returns them."
+    )
     path: str | None = Field(
         None, description="The folder or file; relative to the config, or in an override to the current folder."
     )

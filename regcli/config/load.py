@@ -3,13 +3,15 @@
 import logging
 import os
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
 
-from regcli.config import keys, plugins, rules, user_code
+from regcli.config import keys, objects, plugins, rules, user_code
 from regcli.config.data import PATH_KEYS, VERBATIM_KEYS, is_number
+from regcli.config.data_objects import FORMS, call_data_functions, is_function, name_data_objects
 from regcli.config.keys import Document, require_key
 from regcli.config.mistakes import Origin, explain_validation_error
 from regcli.config.schema import Config, dependent_defaults
@@ -32,7 +34,10 @@ def default_file() -> Path:
 
 
 def load(source: ConfigSource = None, overrides: Mapping[str, Any] | None = None) -> tuple[Config, Origin]:
-    """Return a checked config, and where its settings were written. This runs the config's plugins."""
+    """Return a checked config, and where its settings were written. This runs the config's plugins and data functions.
+
+    The Python objects in the config can be used for as long as the caller keeps the returned origin.
+    """
     written, origin = _read_source(source, dict(overrides or {}))
     with origin.blamed():
         plugin_files = _resolve_plugin_paths(written, origin)
@@ -41,7 +46,8 @@ def load(source: ConfigSource = None, overrides: Mapping[str, Any] | None = None
             require_key(key, schema)
         written = _resolve_paths(written, origin.file.parent)
         document = keys.changed(written, origin.overrides, schema) | {"plugins": plugin_files}
-        config = _validate(_resolve_paths(document, Path.cwd()), schema)
+        document = _call_data_functions(_resolve_paths(document, Path.cwd()), schema, origin)
+        config = _validate(document, schema)
         config = _drop_settings_after_switch(config, written, origin)
         rules.check(config, config.problem())
         _check_space(config)
@@ -124,6 +130,8 @@ def _validate(document: Document, schema: type[Config]) -> Config:
 def _read_source(source: ConfigSource, overrides: Document) -> tuple[Document, Origin]:
     if isinstance(source, Mapping):
         file, document, lines = Path("config"), dict(source), dict[str, int]()
+    elif not isinstance(source, str | os.PathLike | None):
+        raise UserError(f'A config is a YAML file or a dict, such as {{"data": DATA}}, where DATA may be {FORMS}.')
     else:
         file = default_file() if source is None else Path(source)
         document, lines = read_yaml(file)
@@ -132,7 +140,18 @@ def _read_source(source: ConfigSource, overrides: Document) -> tuple[Document, O
         raise UserError(f"{file}:1: {problem}. The shortest config is `data: {{source: digits}}`.")
     # A section whose lines are all commented out is the same as an absent one.
     sections = {name: value for name, value in document.items() if value is not None or name not in Config.model_fields}
-    return {"name": file.stem} | _remove_defaults(sections), Origin(file, lines, overrides)
+    origin = Origin(file, lines, overrides)
+    with origin.blamed():
+        sections, overrides = (name_data_objects(settings, origin.held) for settings in (sections, overrides))
+    return {"name": file.stem} | _remove_defaults(sections), replace(origin, overrides=overrides)
+
+
+def _call_data_functions(document: Document, schema: type[Config], origin: Origin) -> Document:
+    data = document.get("data")
+    if not isinstance(data, dict) or not any(map(is_function, data.values())):
+        return document
+    _validate(document | {"data": {"source": "arrays"} | data}, schema)  # A typing mistake need not wait for the data.
+    return _resolve_paths(document | {"data": call_data_functions(data, origin.held)}, Path.cwd())
 
 
 def _remove_defaults(document: Document) -> Document:
@@ -208,7 +227,7 @@ def _resolve_paths(document: Document, folder: Path) -> Document:
 
 
 def _is_path(key: str, value: object) -> bool:
-    if not isinstance(value, str | Path):
+    if not isinstance(value, str | Path) or objects.is_in_memory(value):
         return False
     if key == "model.name":
         return ".py:" in str(value)

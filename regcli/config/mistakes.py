@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,7 @@ from pydantic import ValidationError
 
 from regcli.config import keys
 from regcli.config.keys import Document
+from regcli.config.objects import Held
 from regcli.config.schema import Config
 from regcli.config.yaml_text import Lines
 from regcli.errors import SettingError, SettingErrors, UserError, UserErrors, suggest
@@ -23,6 +24,7 @@ class Origin:
     file: Path
     lines: Lines
     overrides: Document
+    held: list[Held] = field(default_factory=list)  # keeps the Python objects that the config names available
 
     @contextmanager
     def blamed(self) -> Iterator[None]:

@@ -1,4 +1,4 @@
-"""Loading a user's Python file, whether it defines a network or a plugin.
+"""Loading a user's Python file, whether it defines a network, a plugin or data.
 
 The file runs from a snapshot of its source and of every local file that it imports. The same snapshot is hashed and
 sent to workers, so a run's hash always describes the code that trained it.
@@ -6,16 +6,17 @@ sent to workers, so a run's hash always describes the code that trained it.
 
 import sys
 import traceback
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
 from importlib.abc import MetaPathFinder, SourceLoader
 from importlib.machinery import ModuleSpec
 from importlib.util import module_from_spec
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 from regcli.config.snapshot import Snapshot, SourceFile, take_snapshot
-from regcli.errors import UserError
+from regcli.errors import UserError, suggest
 
 _pinned: dict[Path, Snapshot] = {}
 
@@ -51,6 +52,15 @@ def pin(snapshots: Iterable[Snapshot]) -> Iterator[None]:
 def load_module(file: Path | str) -> ModuleType:
     """Run a user's file and return it as a module. Errors are raised as UserError, with the file and line."""
     return run_snapshot(read_snapshot(file))
+
+
+def load_function(name: str) -> Callable[..., Any]:
+    """Run the file of FILE.py:FUNCTION, and return that function."""
+    file, _, function = name.rpartition(":")
+    defined = {key: value for key, value in vars(load_module(file)).items() if callable(value)}
+    if function not in defined:
+        raise UserError(f'{file} defines no "{function}". {suggest(function, defined)}')
+    return defined[function]
 
 
 def run_snapshot(snapshot: Snapshot) -> ModuleType:

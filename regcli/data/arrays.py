@@ -1,4 +1,4 @@
-"""`source: arrays`: an .npz file with `x` and `y`."""
+"""`source: arrays`: an .npz file with `x` and `y`, or a pair or Dataset from Python."""
 
 import math
 import zipfile
@@ -8,9 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from regcli.config import objects
 from regcli.config.data import Data
+from regcli.config.data_objects import SPLIT_SETTINGS, is_held
 from regcli.data.examples import Examples, Source, content_hashes, repeats_are_natural
 from regcli.data.limits import require_memory
+from regcli.data.objects import read_pair
 from regcli.data.targets import infer_task
 from regcli.errors import UserError, counted, listing
 from regcli.seeds import digest
@@ -19,9 +22,14 @@ from regcli.seeds import digest
 def read_arrays(data: Data) -> Source:
     source = Source({}, targets=["y"])
     task = data.task
-    for split, path in (("train", data.path), ("val", data.val), ("test", data.test)):
-        if isinstance(path, str):
-            source.parts[split] = read_labelled(Path(path), task, source.notes)
+    for split, setting in SPLIT_SETTINGS.items():
+        if isinstance(path := getattr(data, setting), str):
+            if is_held(path):
+                given = objects.find(path, f"data.{setting}")
+                path = "data" if split == "train" else f"data.{setting}"
+                source.parts[split] = _make_examples(*read_pair(given, path, source.notes), path, task, source.notes)
+            else:
+                source.parts[split] = read_labelled(Path(path), task, source.notes)
             task = "regression" if source.parts[split].y.ndim == 2 else "classification"
             shapes = [np.shape(source.parts[name].x)[1:] for name in (split, "train")]  # type: ignore[arg-type]
             if shapes[0] != shapes[1] or source.parts[split].y.shape[1:] != source.parts["train"].y.shape[1:]:
@@ -30,7 +38,11 @@ def read_arrays(data: Data) -> Source:
 
 
 def read_labelled(path: Path, task: str | None, notes: list[str]) -> Examples:
-    x, y = read_inputs(path), _read_array(path, "y")
+    return _make_examples(_read_array(path, "x"), _read_array(path, "y"), path, task, notes)
+
+
+def _make_examples(x: np.ndarray, y: np.ndarray, path: Path | str, task: str | None, notes: list[str]) -> Examples:
+    x = arrange_inputs(x, path)
     if y.ndim not in (1, 2) or len(y) != len(x) or not y.size:
         raise UserError(
             f"{path}: y must have one entry or row for each of the {len(x):,} examples, but its shape is {y.shape}."
@@ -64,8 +76,11 @@ def read_labelled(path: Path, task: str | None, notes: list[str]) -> Examples:
 
 
 def read_inputs(path: Path) -> np.ndarray:
+    return arrange_inputs(_read_array(path, "x"), path)
+
+
+def arrange_inputs(x: np.ndarray, path: Path | str) -> np.ndarray:
     """Return x as (n, features), or as (n, height, width, channels) from any of the usual layouts of images."""
-    x = _read_array(path, "x")
     if x.dtype.kind not in "iufb" or not x.size or not 1 <= x.ndim <= 4:
         raise UserError(f"{path}: x must hold rows of numbers or images, not {x.dtype} of shape {x.shape}.")
     if not np.isfinite(x).all():

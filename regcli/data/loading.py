@@ -10,6 +10,7 @@ from importlib import import_module
 import numpy as np
 
 from regcli.config.data import OWN_DATA, PUBLISHED_SETS, SYNTHETIC_SOURCES, Data
+from regcli.config.data_objects import uses_objects
 from regcli.data import splits
 from regcli.data.checks import check_dataset
 from regcli.data.dataset import Dataset, Split
@@ -63,6 +64,10 @@ def loader() -> Callable[[Data], Dataset]:
 
 def read_source(data: Data) -> Source:
     module, function = READERS[data.source]
+    if uses_objects(data) and data.source not in ("table", "arrays"):
+        raise SettingError("data.source", "data from Python needs the source table or arrays, for every split.")
+    if uses_objects(data) and data.source == "table":
+        module, function = "frames", "read_frames"
     source = getattr(import_module(f"regcli.data.{module}"), function)(data)
     return _rename_classes(source, data.labels) if data.labels else source
 

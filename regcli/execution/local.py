@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from regcli.config.data import Data
+from regcli.config.data_objects import uses_objects
 from regcli.config.plugins import read_user_code
 from regcli.config.snapshot import Snapshot
 from regcli.config.user_code import locate_in_user_code
@@ -65,14 +66,15 @@ class Request:
     """A task, as it is sent to a worker."""
 
     task: Task
-    tables: dict[Data, Dataset]
+    datasets: dict[Data, Dataset | None]  # None for one that came with the worker's previous task
     code: list[Snapshot]
 
 
 class Workers:
     """Each worker imports torch once, and has its share of the cores or one GPU.
 
-    A table is sent with its task, since that is far quicker than reading it again. Workers open other data themselves.
+    A table is sent with its task, since that is far quicker than reading it again. So is data from Python.
+    Workers open other data themselves.
     """
 
     def __init__(self, load: Callable[[Data], Dataset], width: int, device_names: list[str]) -> None:
@@ -80,6 +82,7 @@ class Workers:
         self.width, self.threads = width, max(1, cores() // width)
         self.devices = [device_names[n % len(device_names)] for n in range(width)]
         self.processes: dict[int, subprocess.Popen[bytes]] = {}
+        self.sent: dict[int, set[Data]] = {}  # the datasets that each worker holds
         self.inbox: queue.SimpleQueue[tuple[int, Any]] = queue.SimpleQueue()
 
     def run(self, tasks: Sequence[Task], report: Report) -> Iterator[tuple[Task, BaseException | None]]:
@@ -112,7 +115,7 @@ class Workers:
                         yield task, RuntimeError(reason)
 
     def _start(self, slot: int) -> None:
-        threads = str(self.threads)
+        threads, self.sent[slot] = str(self.threads), set()
         search_path = os.pathsep.join(map(os.path.abspath, sys.path))
         process = self.processes[slot] = subprocess.Popen(
             [sys.executable, "-P", "-m", "regcli.execution.worker", self.devices[slot], threads],
@@ -126,12 +129,14 @@ class Workers:
         threading.Thread(target=self._listen, args=(slot, process), daemon=True).start()
 
     def _send(self, slot: int, task: Task) -> None:
-        tables = {data: self.load(data) for job in task if (data := job.config.data).source == "table"}
+        needed = [data for job in task if (data := job.config.data).source == "table" or uses_objects(data)]
+        datasets = {data: None if data in self.sent[slot] else self.load(data) for data in needed}
+        self.sent[slot] = set(needed)
         code = [snapshot for job in task for snapshot in read_user_code(job.config)]
         pipe = self.processes[slot].stdin
         assert pipe
         with suppress(OSError):  # The worker has died, which the listener reports.
-            pickle.dump(Request(task, tables, code), pipe, pickle.HIGHEST_PROTOCOL)
+            pickle.dump(Request(task, datasets, code), pipe, pickle.HIGHEST_PROTOCOL)
             pipe.flush()
 
     def _listen(self, slot: int, process: subprocess.Popen[bytes]) -> None:

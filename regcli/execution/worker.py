@@ -8,6 +8,8 @@ import sys
 import threading
 
 from regcli.config import user_code
+from regcli.config.data import Data
+from regcli.data.dataset import Dataset
 from regcli.data.loading import loader
 from regcli.execution.local import Request
 from regcli.execution.task import execute, make_picklable
@@ -34,10 +36,13 @@ def serve(device: str, threads: int) -> None:
 
     threading.Thread(target=listen, daemon=True).start()
     load = loader()
+    datasets: dict[Data, Dataset] = {}
 
     def train(request: Request) -> None:
+        nonlocal datasets
+        datasets = {data: dataset or datasets[data] for data, dataset in request.datasets.items()}
         with user_code.pin(request.code):
-            execute(request.task, lambda data: request.tables.get(data) or load(data), device, threads, answer)
+            execute(request.task, lambda data: datasets.get(data) or load(data), device, threads, answer)
 
     while True:
         try:
