@@ -88,7 +88,8 @@ def _expand(given: Any) -> Document:
         raise SettingError("data", f"{' and '.join(places)} both give the training data. Keep one.")
     if places and places != ["path"]:
         data["path"] = data.pop(places[0])
-    if _is_object(train := data.get("path")):
+    train: Any = data.get("path")
+    if _is_object(train):
         is_pair = isinstance(train, tuple | list) and len(train) == 2
         data.setdefault("source", "table" if objects.is_frame(train[0] if is_pair else train) else "arrays")
         if data["source"] not in ("table", "arrays"):

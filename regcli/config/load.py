@@ -14,6 +14,7 @@ from regcli.config.data import PATH_KEYS, VERBATIM_KEYS, is_number
 from regcli.config.data_objects import FORMS, call_data_functions, is_function, name_data_objects
 from regcli.config.keys import Document, require_key
 from regcli.config.mistakes import Origin, explain_validation_error
+from regcli.config.network_objects import name_by_content, name_network_objects
 from regcli.config.schema import Config, dependent_defaults
 from regcli.config.yaml_text import parse_yaml, read_yaml, write_yaml
 from regcli.errors import SettingError, UserError
@@ -51,6 +52,7 @@ def load(source: ConfigSource = None, overrides: Mapping[str, Any] | None = None
         config = _drop_settings_after_switch(config, written, origin)
         rules.check(config, config.problem())
         _check_space(config)
+        config = name_by_content(config, origin.held)
     return config, origin
 
 
@@ -142,7 +144,8 @@ def _read_source(source: ConfigSource, overrides: Document) -> tuple[Document, O
     sections = {name: value for name, value in document.items() if value is not None or name not in Config.model_fields}
     origin = Origin(file, lines, overrides)
     with origin.blamed():
-        sections, overrides = (name_data_objects(settings, origin.held) for settings in (sections, overrides))
+        for name_objects in (name_data_objects, name_network_objects):
+            sections, overrides = name_objects(sections, origin.held), name_objects(overrides, origin.held)
     return {"name": file.stem} | _remove_defaults(sections), replace(origin, overrides=overrides)
 
 

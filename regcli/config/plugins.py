@@ -12,6 +12,7 @@ from typing import Any
 from pydantic import Field, create_model
 
 from regcli.config import user_code
+from regcli.config.objects import is_in_memory
 from regcli.config.schema import Config, Regularizers, make_regularizers_section
 from regcli.config.snapshot import Snapshot
 from regcli.errors import SettingError, UserError
@@ -30,8 +31,9 @@ def load_schema(files: Sequence[str]) -> type[Config]:
 
 def read_user_code(config: Config) -> list[Snapshot]:
     """Return the snapshots of all the user's code that a config trains with: its network, and then its plugins."""
+    file = config.model.file
     try:
-        network = [user_code.read_snapshot(config.model.file)] if config.model.file else []
+        network = [user_code.read_snapshot(file)] if file and not is_in_memory(file) else []
     except UserError as error:
         raise SettingError("model.name", str(error)) from None
     return [*network, *config.plugin_snapshots]

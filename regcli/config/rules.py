@@ -5,6 +5,7 @@ from difflib import get_close_matches
 
 from regcli.config.data import data_contradictions, inapplicable_data_settings
 from regcli.config.keys import require_key
+from regcli.config.objects import is_in_memory
 from regcli.config.schema import CLASS_METRICS, NETWORKS, REGRESSION_METRICS, Config
 from regcli.errors import SettingError, SettingErrors
 from regcli.regularizers.base import Problem
@@ -17,6 +18,8 @@ def require_variable_key(key: str) -> None:
     """Raise SettingError unless a study (a sweep or a search) may vary this key."""
     if not key.startswith("regularizers."):  # Which of those exist depends on the plugins, so `load.change` checks it.
         require_key(key)
+    if key == "model.keep_weights":
+        raise SettingError(key, "a study cannot vary this. Train with it and without it, and compare the runs.")
     in_variable_section = key.split(".")[0] in ("model", "train", "regularizers") and key != "train.metric"
     if not in_variable_section and key not in VARIABLE_DATA_KEYS:
         raise SettingError(
@@ -82,6 +85,8 @@ def _find_inapplicable_model_settings(config: Config, problem: Problem) -> Itera
         yield "model.unfreeze", "it applies only to a pretrained model with freeze: true"
     if model.strip and not model.file:
         yield "model.strip", "it applies only to your own network, given as FILE.py:FUNCTION"
+    if model.keep_weights and not is_in_memory(model.name):
+        yield "model.keep_weights", "it applies only to a torch module that is given from Python"
     if model.convolutions and model.name != "cnn":
         yield "model.convolutions", "it applies only to a cnn"
     if model.bins and (model.name != "mlp" or problem.images):

@@ -45,6 +45,7 @@ NEUTRAL = {
     "model.bins": 0,
     "model.convolutions": 1,
     "model.unfreeze": 0,
+    "model.keep_weights": False,
 }  # values that are the same as leaving the key out
 
 
@@ -118,6 +119,10 @@ class Model(Settings):
     strip: tuple[Literal["dropout", "batch_norm", "stochastic_depth"], ...] | None = Field(
         None, description="For your own network: remove its layers of these kinds. `ablate` uses this."
     )
+    keep_weights: bool | None = Field(
+        None,
+        description="For a torch module given from Python: start from its weights. Default: each seed draws new ones.",
+    )
     pretrained: bool = Field(
         False,
         description="Start a timm model from its published weights (transfer learning), with their normalization.",
@@ -137,14 +142,14 @@ class Model(Settings):
     def _read_short_form(cls, value: Any) -> Any:
         return {"name": value} if isinstance(value, str) else value
 
-    @field_validator("bins", "convolutions", "unfreeze")
+    @field_validator("bins", "convolutions", "unfreeze", "keep_weights")
     @classmethod
     def _treat_neutral_as_absent(cls, value: int | None, field: ValidationInfo) -> int | None:
         return None if value == NEUTRAL[f"model.{field.field_name}"] else value
 
     @property
     def file(self) -> str | None:
-        """The Python file that defines the network, if it is the user's own."""
+        """The Python file that defines the network, if it is the user's own. For an object, that is <memory>.py."""
         return self.name.rpartition(":")[0] if self.name and ".py:" in self.name else None
 
 

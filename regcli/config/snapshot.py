@@ -118,7 +118,7 @@ class _Scan:
         beside = _find_in_folder(self.file.parent, name)
         on_path = _find_on_python_path(name)
         added = [_find_in_folder(folder, name) for folder in self.added_folders]
-        if on_path and _is_installed(on_path):
+        if on_path and is_installed(on_path):
             return beside if beside and beside.exists() else None
         found = [path for path in (beside, *added, on_path) if path]
         return next((path for path in found if path.exists()), found[0] if found else None)
@@ -168,13 +168,13 @@ def _find_on_python_path(name: str) -> Path | None:
         spec = None if hasattr(finder, "serves_snapshots") else finder.find_spec(name, None)
         if spec and spec.origin:
             path = Path(spec.origin).absolute()
-            return path if _is_installed(path) or (path.suffix == ".py" and path.is_file()) else None
+            return path if is_installed(path) or (path.suffix == ".py" and path.is_file()) else None
         if spec and spec.submodule_search_locations:
             return Path(next(iter(spec.submodule_search_locations)), "__init__.py").absolute()
     return None
 
 
-def _is_installed(path: Path) -> bool:
+def is_installed(path: Path) -> bool:
     return bool({"site-packages", "dist-packages"} & set(path.parts)) or path.is_relative_to(
         sysconfig.get_path("stdlib")
     )

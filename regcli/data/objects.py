@@ -47,7 +47,7 @@ def to_array(values: Any, label: object) -> np.ndarray:
 
 def _convert(values: Any) -> np.ndarray:
     if isinstance(values, np.ma.MaskedArray):
-        return values.astype(np.float64).filled(np.nan)
+        return np.ma.filled(values.astype(np.float64), np.nan)
     if isinstance(values, np.ndarray | np.generic | int | float | str):
         return np.asarray(values)
     if is_instance(values, "torch", "Tensor"):
@@ -79,7 +79,7 @@ def _to_labels(y: np.ndarray, label: object) -> np.ndarray:
 def _read_dataset(dataset: Any, label: Any, notes: list[str]) -> tuple[np.ndarray, np.ndarray]:
     """Read every example once. Random transforms are seeded, so that the same Dataset always gives the same data."""
     xs: list[np.ndarray] = []
-    ys = []
+    ys: list[np.ndarray] = []
     with _seed_generators(0):
         for number, (x, y) in enumerate(_iterate(dataset, label)):
             if xs and (x.shape, y.shape) != (xs[0].shape, ys[0].shape):

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from regcli.config.data import Data
+from regcli.config.network_objects import pack_networks
 from regcli.config.plugins import read_user_code
 from regcli.data.dataset import Dataset
 from regcli.errors import UserError
@@ -154,6 +155,7 @@ class Cluster:
                 datasets=[self._put_dataset(job.config.data) for job in todo],
                 checkpoints=[file.read_bytes() if file.exists() else None for file in files],
                 code=[snapshot for job in todo for snapshot in read_user_code(job.config)],
+                networks=pack_networks(job.config for job in todo),
                 device="cuda" if self.gpus else "cpu",
                 threads=self.cpus,
             )

@@ -14,6 +14,7 @@ from typing import Any
 
 from regcli.config.data import Data
 from regcli.config.data_objects import uses_objects
+from regcli.config.network_objects import pack_networks
 from regcli.config.plugins import read_user_code
 from regcli.config.snapshot import Snapshot
 from regcli.config.user_code import locate_in_user_code
@@ -68,6 +69,7 @@ class Request:
     task: Task
     datasets: dict[Data, Dataset | None]  # None for one that came with the worker's previous task
     code: list[Snapshot]
+    networks: dict[str, bytes]
 
 
 class Workers:
@@ -133,10 +135,11 @@ class Workers:
         datasets = {data: None if data in self.sent[slot] else self.load(data) for data in needed}
         self.sent[slot] = set(needed)
         code = [snapshot for job in task for snapshot in read_user_code(job.config)]
+        networks = pack_networks(job.config for job in task)
         pipe = self.processes[slot].stdin
         assert pipe
         with suppress(OSError):  # The worker has died, which the listener reports.
-            pickle.dump(Request(task, datasets, code), pipe, pickle.HIGHEST_PROTOCOL)
+            pickle.dump(Request(task, datasets, code, networks), pipe, pickle.HIGHEST_PROTOCOL)
             pipe.flush()
 
     def _listen(self, slot: int, process: subprocess.Popen[bytes]) -> None:

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from regcli.config import user_code
+from regcli.config.network_objects import unpack_networks
 from regcli.config.snapshot import Snapshot
 from regcli.data.dataset import Dataset
 from regcli.execution.ray_connection import HOME_VARIABLES, USERS_HOME
@@ -26,6 +27,7 @@ class Request:
     datasets: list[Any]  # an object reference for each job
     checkpoints: list[bytes | None]
     code: list[Snapshot]
+    networks: dict[str, bytes]
     device: str
     threads: int
 
@@ -59,7 +61,7 @@ def run_request(request: Request) -> Iterator[Update | Files | Ended]:
 
         def train() -> None:
             try:
-                with user_code.pin(request.code):
+                with user_code.pin(request.code), unpack_networks(request.networks):
                     execute(tuple(jobs), datasets.__getitem__, request.device, request.threads, report, send_files)
                 outbox.put(Ended(None))
             except BaseException as error:

@@ -9,6 +9,7 @@ import threading
 
 from regcli.config import user_code
 from regcli.config.data import Data
+from regcli.config.network_objects import unpack_networks
 from regcli.data.dataset import Dataset
 from regcli.data.loading import loader
 from regcli.execution.local import Request
@@ -41,7 +42,7 @@ def serve(device: str, threads: int) -> None:
     def train(request: Request) -> None:
         nonlocal datasets
         datasets = {data: dataset or datasets[data] for data, dataset in request.datasets.items()}
-        with user_code.pin(request.code):
+        with user_code.pin(request.code), unpack_networks(request.networks):
             execute(request.task, lambda data: datasets.get(data) or load(data), device, threads, answer)
 
     while True:

@@ -1,6 +1,6 @@
 """New images, decoded as each run's training images were."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -17,9 +17,17 @@ from regcli.store.preprocessing import Preprocessing
 
 def read_images(path: Path, data: Data, preprocessings: Sequence[Preprocessing], length: int) -> Iterator[InputBatch]:
     """Return the images of a file, folder or table of file names, in batches of `length`."""
-    if data.source == "arrays" and preprocessings[0].pixel_range != BYTE_RANGE:
-        raise UserError("This run was trained on arrays with their own range of values. Give an .npz file with x.")
-    return _decode_batches(list_image_files(path, data), preprocessings, length)
+    require_decodable(data, preprocessings[0])
+    paths = list_image_files(path, data)
+    return batch_images(list(map(str, paths)), lambda decoding: decoding.decode_all(paths), preprocessings, length)
+
+
+def require_decodable(data: Data, preprocessing: Preprocessing) -> None:
+    if data.source == "arrays" and preprocessing.pixel_range != BYTE_RANGE:
+        raise UserError(
+            "This run was trained on arrays with their own range of values. Give an .npz file with x, or from Python "
+            "an array or a tensor, transformed as the training images were."
+        )
 
 
 def list_image_files(path: Path, data: Data) -> list[Path]:
@@ -38,14 +46,19 @@ def list_image_files(path: Path, data: Data) -> list[Path]:
     return find_files(open_table(path, data, []), data).files
 
 
-def _decode_batches(paths: list[Path], preprocessings: Sequence[Preprocessing], length: int) -> Iterator[InputBatch]:
+def batch_images(
+    all_names: list[str],
+    decode: Callable[[Decoding], Iterator[Decoded]],
+    preprocessings: Sequence[Preprocessing],
+    length: int,
+) -> Iterator[InputBatch]:
     decodings = [
         Decoding(p.shape[0], p.shape[1], deep=p.pixel_range != BYTE_RANGE, center_crop=p.center_crop)
         for p in preprocessings
     ]
-    streams = {decoding: decoding.decode_all(paths) for decoding in decodings}
-    for start in range(0, len(paths), length):
-        names = [str(path) for path in paths[start : start + length]]
+    streams = {decoding: decode(decoding) for decoding in decodings}
+    for start in range(0, len(all_names), length):
+        names = all_names[start : start + length]
         decoded = {decoding: [next(stream) for _ in names] for decoding, stream in streams.items()}
         unreadable = {
             name: image.problem for images in decoded.values() for name, image in zip(names, images) if image.problem

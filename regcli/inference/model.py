@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,9 @@ from torch import Tensor, nn
 from regcli.analysis.comparison import setting_of
 from regcli.analysis.metrics import predicted_classes
 from regcli.config.load import validated
-from regcli.config.schema import Config
+from regcli.config.network_objects import hold_network
+from regcli.config.objects import is_in_memory
+from regcli.config.schema import NETWORKS, Config
 from regcli.data.targets import restore_targets
 from regcli.engine.batches import Inputs
 from regcli.engine.device import chosen_device, full_float32
@@ -41,8 +44,9 @@ class Member(nn.Module):
             load_weights(self.network, read_tensors(folder.weights_file))
         except RuntimeError as error:
             if source:
+                given = "The given model" if is_in_memory(source) else source
                 raise UserError(
-                    f"{source} does not build the network that {folder.path} trained: its tensors differ."
+                    f"{given} does not build the network that {folder.path} trained: its tensors differ."
                 ) from None
             raise damaged(folder.weights_file, error) from None
         self.network.to(device).eval().requires_grad_(False)
@@ -79,14 +83,17 @@ class Prediction:
 class Model:
     """The mean of one or more runs' best networks."""
 
-    def __init__(self, paths: Sequence[Path], source: str | None = None, device: str = "auto") -> None:
+    def __init__(self, paths: Sequence[Path], source: object = None, device: str = "auto") -> None:
+        """`source` is the user's own network, if the runs have one: FILE.py:FUNCTION, a module or a function."""
+        self._held = hold_network(source) if callable(source) else None
+        self._source = self._held.name if self._held else str(source) if source else None
         self.notes: list[str] = []
         found = [result for path in paths for result in _find_runs(path, self.notes)]
         self.results = list({Path(result.path).resolve(): result for result in found}.values())
         if not self.results:
             raise UserError(f"{listing(paths)} diverged, so there is no model to use.")
         self.device = chosen_device(device)
-        self.members = [Member(result, source, self.device) for result in self.results]
+        self.members = [Member(result, self._source, self.device) for result in self.results]
         self.preprocessing: Preprocessing = self.members[0].preprocessing
         if any(
             (m.preprocessing.classes, m.preprocessing.targets, m.preprocessing.images)
@@ -116,10 +123,47 @@ class Model:
     def classes(self) -> list[str]:
         return self.preprocessing.classes
 
+    @cached_property
+    def modules(self) -> list[nn.Module]:
+        """Each run's best network in evaluation mode. They are new copies, so changing them does not affect `predict`.
+
+        They take what `preprocess` returns, and give logits or standardized targets.
+        """
+        modules = []
+        for result in self.results:
+            member = Member(result, self._source, self.device)
+            network = member.network.requires_grad_(True)
+            # The user's or timm's own class is handed over, unless calibration or mirroring has to wrap it.
+            is_bare = member.config.model.name not in NETWORKS and type(network) is nn.Sequential and len(network) == 2
+            modules.append(network[1] if is_bare else network)
+        return modules
+
+    @property
+    def module(self) -> nn.Module:
+        """The only one of `modules`."""
+        self._require_one_run("Use `modules`, or load one run.")
+        return self.modules[0]
+
+    def preprocess(self, source: object, overrides: Mapping[str, Any] | None = None) -> Tensor:
+        """Return the tensor that `module` takes, for any inputs that `predict` takes."""
+        self._require_one_run("Each has its own preprocessing, so load one run.")
+        member, xs = self.members[0], []
+        data = reading_settings(member.config.data, overrides)
+        for batch in read_inputs(source, data, [member.preprocessing], self.start_check()):
+            for name, reason in batch.unreadable.items():
+                raise UserError(f"The input {name} cannot be read: {reason}.")
+            xs.append(batch.xs[0])
+        stored = torch.tensor(np.concatenate(xs), device=self.device)
+        return member.inputs.standardized(member.inputs.unit_range(stored))
+
+    def _require_one_run(self, advice: str) -> None:
+        if len(self.results) > 1:
+            raise UserError(f"This model is the average of {len(self.results)} runs. {advice}")
+
     def predict(
-        self, source: Path | str, overrides: Mapping[str, Any] | None = None, check: NewDataCheck | None = None
+        self, source: object, overrides: Mapping[str, Any] | None = None, check: NewDataCheck | None = None
     ) -> Prediction:
-        """Return the predictions for an image, a folder of images, a table or an .npz file.
+        """Return the predictions for a file or a folder, or for an array, a tensor, a frame or PIL images.
 
         `overrides` change how a table is read, as in `{"data.encoding": "cp1251"}`.
         """
@@ -137,12 +181,12 @@ class Model:
         )
 
     def batches(
-        self, source: Path | str, overrides: Mapping[str, Any] | None = None, check: NewDataCheck | None = None
+        self, source: object, overrides: Mapping[str, Any] | None = None, check: NewDataCheck | None = None
     ) -> Iterator[Prediction]:
         """Yield what `predict` returns in parts, in bounded memory. The findings collect in `check`."""
         check = check or self.start_check()
         data = reading_settings(self.members[0].config.data, overrides)
-        for batch in read_inputs(Path(source), data, [member.preprocessing for member in self.members], check):
+        for batch in read_inputs(source, data, [member.preprocessing for member in self.members], check):
             check.add_batch(batch)
             values = np.mean([self._predict_with(member, x) for member, x in zip(self.members, batch.xs)], 0)
             values[[name in batch.unreadable for name in batch.names]] = np.nan
@@ -199,6 +243,11 @@ def _trusted_config(result: Result, source: str | None) -> Config:
         config = validated(result.config)
     except SettingError as error:
         raise damaged(Path(result.path) / "result.json", error) from None
+    if is_in_memory(config.model.name) and not source:
+        raise UserError(
+            f"{result.path} uses a network that was given as a Python object, and a run folder stores no code. "
+            "Pass it again, as in regcli.load(RUN, model=OBJECT), or add --model FILE.py:FUNCTION."
+        )
     if config.model.file and not source:
         name = Path(str(config.model.name)).name
         raise UserError(

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from regcli.config.data import Data
+from regcli.data.frames import as_files, detach_from_file
 from regcli.data.tables import cells, columns, roles
 from regcli.data.tables.source import name_like_training, open_table
 from regcli.data.tables.table import Table, read_parts
@@ -19,13 +20,18 @@ ROWS_HELD = 50_000
 
 
 def read_rows(
-    path: Path, data: Data, preprocessings: Sequence[Preprocessing], length: int, check: NewDataCheck
+    path: Path,
+    data: Data,
+    preprocessings: Sequence[Preprocessing],
+    length: int,
+    check: NewDataCheck,
+    is_frame: bool = False,
 ) -> Iterator[InputBatch]:
     """Yield every row of the file, counted from 1. An empty row keeps its place, and is marked unreadable."""
     first, done = preprocessings[0], 0
     names = [*first.targets, *(column.name for column in first.columns)]
     for part in read_parts(path, data, names, check.notes, ROWS_HELD):
-        table = name_like_training(part, first)
+        table = name_like_training(detach_from_file(part) if is_frame else part, first)
         check.add_table(table)
         id_column, rows = _find_id_column(table, first), table.with_empty_rows()
         ids = table.raw[id_column].fill_null("").to_list() if id_column else []
@@ -40,6 +46,13 @@ def read_rows(
                 [ids[row] if row >= 0 else "" for row in some] if id_column else [],
             )
         done += len(rows)
+
+
+def read_frame(
+    frame: object, data: Data, preprocessings: Sequence[Preprocessing], length: int, check: NewDataCheck
+) -> Iterator[InputBatch]:
+    with as_files({"the frame": frame}) as files:
+        yield from read_rows(files["the frame"], data, preprocessings, length, check, is_frame=True)
 
 
 def read_unnamed_rows(path: Path, data: Data) -> np.ndarray:

@@ -4,16 +4,19 @@ import contextlib
 import inspect
 import math
 import sys
-from pathlib import Path
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import nn
 
+from regcli.config.network_objects import find_network
+from regcli.config.objects import is_in_memory
 from regcli.config.schema import NETWORKS, Model
-from regcli.config.user_code import explain_errors, load_module
+from regcli.config.user_code import explain_errors, load_function
 from regcli.errors import SettingError, UserError, first_line, suggest
 from regcli.models.builtin import Architecture
+from regcli.models.copies import copy_module, reset_weights
 from regcli.models.layers import Dropout
 from regcli.models.surgery import Frozen, choose_memory_format, remove_regularizers, set_dropout
 from regcli.models.tracing import blank_input, trial_pass
@@ -34,7 +37,7 @@ def build_foreign_network(model: Model, spec: Architecture, download: bool) -> n
 
 def create_foreign_network(model: Model, spec: Architecture, download: bool) -> nn.Module:
     """Return the network as its author's code builds it."""
-    return _call_user_function(model, spec) if model.file else _create_timm_model(model, spec, download)
+    return _create_users_network(model, spec) if model.file else _create_timm_model(model, spec, download)
 
 
 def with_published_normalization(name: str, preprocessing: Preprocessing) -> Preprocessing:
@@ -102,27 +105,37 @@ def _last_stages(network: Any, model: Model) -> list[nn.Parameter]:
     return [parameter for number in sorted(groups)[-1 - model.unfreeze :] for parameter in groups[number]]
 
 
-def _call_user_function(model: Model, spec: Architecture) -> nn.Module:
+def _create_users_network(model: Model, spec: Architecture) -> nn.Module:
+    name = str(model.name)
+    given = find_network(name) if is_in_memory(name) else None
+    try:
+        if given is None:
+            return _call_user_function(load_function(name), str(model.file), name.rpartition(":")[2], spec)
+        label = name.rpartition(":")[2].partition("-")[0]
+        # A function's result is copied too, because it may hold layers that exist outside it, such as a backbone.
+        built = given if isinstance(given, nn.Module) else _call_user_function(given, label, label, spec)
+        with explain_errors(f"while {label} was copied"):
+            network = copy_module(built)
+            if built is given and not model.keep_weights:
+                reset_weights(network)
+        return network
+    except UserError as error:
+        raise SettingError("model.name", str(error)) from None
+
+
+def _call_user_function(function: Callable[..., object], file: str, name: str, spec: Architecture) -> nn.Module:
     """Call the user's function. It may take any of `shape` (channels first), `inputs` and `outputs`, by name."""
-    file, name = Path(str(model.file)), str(model.name).rpartition(":")[2]
     shape = (spec.shape[2], *spec.shape[:2]) if len(spec.shape) == 3 else spec.shape
     offered = {"shape": shape, "input_shape": shape, "inputs": math.prod(shape), "in_features": math.prod(shape)}
     offered |= {"outputs": spec.outputs, "num_classes": spec.outputs, "out_features": spec.outputs}
+    signature = inspect.signature(function)
+    arguments = {key: value for key, value in offered.items() if key in signature.parameters}
     try:
-        module = load_module(file)
-        if not callable(function := getattr(module, name, None)):
-            defined = [key for key, value in vars(module).items() if callable(value)]
-            raise UserError(f'{file} defines no "{name}". {suggest(name, defined)}')
-        signature = inspect.signature(function)
-        arguments = {key: value for key, value in offered.items() if key in signature.parameters}
-        try:
-            signature.bind(**arguments)
-        except TypeError as error:
-            raise UserError(f"{name} is {error}. It may take the arguments shape, inputs and outputs.") from None
-        with explain_errors(file):
-            network = function(**arguments)
-    except UserError as error:
-        raise SettingError("model.name", str(error)) from None
+        signature.bind(**arguments)
+    except TypeError as error:
+        raise UserError(f"{name} is {error}. It may take the arguments shape, inputs and outputs.") from None
+    with explain_errors(file):
+        network = function(**arguments)
     if not isinstance(network, nn.Module):
-        raise SettingError("model.name", f"{name} must return a torch.nn.Module, not {type(network).__name__}.")
+        raise UserError(f"{name} must return a torch.nn.Module, not {type(network).__name__}.")
     return network

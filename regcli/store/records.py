@@ -1,9 +1,15 @@
 """The typed records that a run's `result.json` holds."""
 
 import math
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, field_validator
+
+from regcli.store import result_views
+
+if TYPE_CHECKING:
+    import polars as pl
+    from matplotlib.axes import Axes
 
 # JSON has no NaN, so a diverged score is stored as null.
 Number = Annotated[float, BeforeValidator(lambda value: math.nan if value is None else value)]
@@ -139,3 +145,19 @@ class Result(Record):
         ):
             raise ValueError("lacks a section")
         return config
+
+    def table(self) -> "pl.DataFrame":
+        """Return the scores of every epoch, with the columns of metrics.csv."""
+        return result_views.tabulate(self)
+
+    def plot(self, metric: str = "loss", ax: "Axes | None" = None, label: str = "") -> "Axes":
+        """Draw the training and validation curves, with a star at the best epoch. Pass `ax` to overlay several runs."""
+        return result_views.plot_curves(self, metric, ax, label)
+
+    def __repr__(self) -> str:
+        return result_views.summarize(self)
+
+    __str__ = __repr__
+
+    def _repr_html_(self) -> str:
+        return result_views.render_html(self)
