@@ -141,8 +141,10 @@ def test_a_data_function_runs_only_for_training():
     assert not Path("ran").exists()
     result = train("project/config.yaml")
     assert result.path == train(SMALL | {"data": {"train": (X[:60], Y[:60]), "val": (X[60:], Y[60:]), "test": 0}}).path
-    assert train(Path(result.path, "config.yaml")).path == result.path
+    assert train(Path(result.path, "config.yaml"), {"data.path": "project/mine.py:make"}).path == result.path
     Path("ran").unlink()
+    with pytest.raises(regcli.UserError, match="never"):
+        regcli.diagnose(result.path)
     regcli.compare(result.path)
     regcli.load(result.path).predict("rows.npz")
     assert not Path("ran").exists()

@@ -153,8 +153,23 @@ def _call_data_functions(document: Document, schema: type[Config], origin: Origi
     data = document.get("data")
     if not isinstance(data, dict) or not any(map(is_function, data.values())):
         return document
+    functions = {key: value for key, value in data.items() if is_function(value)}
+    named = {value for key, value in functions.items() if origin.is_overridden(f"data.{key}")}
+    for key, value in functions.items():
+        if value not in named and _is_stored(origin):
+            raise SettingError(
+                f"data.{key}",
+                f"a stored config never calls a data function by itself. If you trust it, add data.{key}={value}.",
+            )
     _validate(document | {"data": {"source": "arrays"} | data}, schema)  # A typing mistake need not wait for the data.
     return _resolve_paths(document | {"data": call_data_functions(data, origin.held)}, Path.cwd())
+
+
+def _is_stored(origin: Origin) -> bool:
+    """Return whether a config is the file that a command reads when it is given the folder of a run or a study."""
+    marks = ("result.json", "preprocessing.json", "*/preprocessing.json")
+    is_run = origin.file.name == "config.yaml" and any(any(origin.file.parent.glob(mark)) for mark in marks)
+    return is_run or origin.file.name == "best.yaml"
 
 
 def _remove_defaults(document: Document) -> Document:

@@ -39,7 +39,7 @@ def find(name: str, key: str) -> Any:
         if held.name == name:
             return held.objects[key if key in held.objects else next(iter(held.objects))]
     if not is_in_memory(name):
-        raise SettingError(key, f"a stored run never calls {name} by itself. If you trust it, give the config.yaml.")
+        raise SettingError(key, f"a stored run never calls {name} by itself. If you trust it, name it in your config.")
     raise SettingError(
         key, f'this was a Python object, which a run does not store. Pass it again from Python: {{"{key}": OBJECT}}.'
     )
