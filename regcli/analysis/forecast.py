@@ -16,7 +16,9 @@ USUAL_EXPONENT, EXPONENT_SPREAD = 0.45, 0.4  # a log-normal prior
 REDUCIBLE_SHARES = np.linspace(0.0, 1.0, 101)  # the part of today's error that unlimited data would remove
 # Real curves leave the power law, and more so the further they are from the present size. Both are shares of the error.
 MISFIT, MISFIT_PER_HALVING = 0.01, 0.035
-SURPRISE_OF_GAIN, SURPRISE_OF_ERROR = 0.2, 0.025  # how far the future departs from the best curve, by the same measure
+# How far the future departs from a curve that fits. The first is the deviation of the gain's logarithm, since a curve
+# that starts near chance can grow steeper, and a gain can then double. The second is a share of the error.
+SURPRISE_OF_GAIN, SURPRISE_OF_ERROR = 0.4, 0.025
 DRAWS = 4000
 
 
@@ -60,15 +62,14 @@ def forecast_gains(curve: Sequence[CurvePoint], present: int, multiples: Sequenc
 
     random = stream(0, "forecast")
     chosen = random.choice(len(weights), DRAWS, p=weights / weights.sum())
-    surprise = random.standard_normal(DRAWS)
+    steepening, surprise = random.standard_normal((2, DRAWS))
     gains = []
     for multiple in multiples:
         expected = (rise(present) - rise(present * multiple))[chosen]
         doublings = np.log2(present * multiple / largest.examples)
-        spread = np.hypot(SURPRISE_OF_GAIN * expected, SURPRISE_OF_ERROR * level * np.sqrt(doublings))
         # The gain that a user will measure has the noise of a measurement too.
-        spread = np.hypot(spread, min(point.noise for point in smaller))
-        low, high = np.quantile(expected + spread * surprise, [0.025, 0.975])
+        spread = np.hypot(SURPRISE_OF_ERROR * level * np.sqrt(doublings), min(point.noise for point in smaller))
+        low, high = np.quantile(expected * np.exp(SURPRISE_OF_GAIN * steepening) + spread * surprise, [0.025, 0.975])
         gains.append(Gain(float(np.median(expected)), float(low), float(min(high, level))))
     return gains
 

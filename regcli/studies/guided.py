@@ -68,7 +68,7 @@ class _Guided:
         urgent = [move for move in list_moves(config, dataset, overfitting) if move.is_urgent]
         known = [
             *urgent,
-            *filter(self._is_in_proportion, (*recipes(config, dataset), *_list_known_configs(config, dataset))),
+            *filter(self._is_in_proportion, (*_list_known_configs(config, dataset), *recipes(config, dataset))),
         ]
         tested = self.climb.try_moves(config, known, self._allow(KNOWN_SHARE))
         if best := self.climb.pick(tested):

@@ -50,7 +50,7 @@ def forecast_more_data(
     """
     metric = experiments.metric
     trained = experiments.train([config], 1, until)[0].results[0].examples["train"]
-    fewest = max(FEWEST_EXAMPLES, len(dataset.preprocessing.classes))
+    fewest = max(FEWEST_EXAMPLES, len(dataset.preprocessing.classes) // 2)
     sizes = [size for halvings in range(1, HALVINGS + 1) if (size := trained >> halvings) >= fewest]
     if dataset.world or not sizes:
         return [], []
