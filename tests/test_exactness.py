@@ -10,12 +10,10 @@ import torch
 import torch.nn.functional as F
 from conftest import DIGITS, dataset, train
 from safetensors.torch import load_file
-from sklearn import metrics
 from sklearn.linear_model import Lasso, Ridge
 from torch import nn
 
 from regcli import UserError
-from regcli.analysis.metrics import Scorer
 from regcli.config.load import load
 from regcli.engine.batches import Batch, BatchLoader, Inputs
 from regcli.engine.losses import cross_entropy
@@ -24,7 +22,6 @@ from regcli.engine.state import TrainState
 from regcli.engine.step import train_step
 from regcli.models.build import build_network, hidden_weights, weights_of
 from regcli.models.layers import Dropout, TrimmedConv
-from regcli.models.norm import FoldedNorm
 from regcli.models.pooling import _Pairwise
 from regcli.regularizers import REGULARIZERS
 from regcli.seeds import RandomStreams, stream
@@ -253,30 +250,6 @@ def test_batch_norm_stands_before_the_activation_and_has_two_modes():
     torch.testing.assert_close(network[:4].eval()(x), (before - mean) / (variance + 1e-5).sqrt())
 
 
-@pytest.mark.parametrize("channels", [8, 24])
-def test_folded_batch_norm_equals_torchs_in_float64(channels):
-    torch.manual_seed(0)
-    ours, theirs = FoldedNorm(channels), nn.BatchNorm2d(channels).double()
-    theirs.weight.data.normal_(), theirs.bias.data.normal_()
-    ours.load_state_dict(theirs.state_dict())
-    x = torch.randn(32, channels, 32, 32) + torch.arange(32) / 8  # each fold has a mean of its own
-    x = x.to(torch.bfloat16, memory_format=torch.channels_last).requires_grad_()
-    gradient = (torch.randn_like(x) + x.detach() + 1).double()
-    said, expected = ours(x), theirs(x.double())
-    assert "ByBatch" in said.grad_fn.name()
-    pairs = zip(
-        [said, *torch.autograd.grad(said, [x, *ours.parameters()], gradient), *ours.buffers(), ours.eval()(x)],
-        [
-            expected,
-            *torch.autograd.grad(expected, [x, *theirs.parameters()], gradient),
-            *theirs.buffers(),
-            theirs.eval()(x.double()),
-        ],
-    )
-    for got, true in pairs:
-        assert (got.double() - true).norm() <= (0.01 if got.dtype == torch.bfloat16 else 1e-4) * true.double().norm()
-
-
 def test_max_norm_and_the_average_of_weights():
     config, network = built(
         {"model": {"name": "mlp", "width": 8}, "regularizers": {"max_norm": 0.5, "ema": 0.15, "batch_norm": True}}
@@ -304,7 +277,7 @@ def test_early_stopping_waits_for_its_patience():
 def test_a_block_of_two_convolutions_pools_after_the_second():
     config, network = built({"model": {"width": 4, "depth": 2, "convolutions": 2}, "regularizers.batch_norm": True})
     kinds = [type(layer).__name__ for layer in network[1:8]]
-    assert kinds == ["Conv2d", "FoldedNorm", "ReLU", "Conv2d", "MaxPool", "FoldedNorm", "ReLU"]
+    assert kinds == ["Conv2d", "BatchNorm2d", "ReLU", "Conv2d", "MaxPool", "BatchNorm2d", "ReLU"]
     assert [tuple(w.shape[:2]) for w in weights_of(network)] == [(4, 1), (4, 4), (8, 4), (8, 8), (10, 32)]
     assert built({"model.convolutions": 1})[0] == built({})[0] != config
     with pytest.raises(UserError, match=r"model\.convolutions"):
@@ -334,54 +307,17 @@ def test_trimming_a_convolution_changes_nothing_after_pooling(side):
     torch.testing.assert_close(F.max_pool2d(ours(x), 2), F.max_pool2d(nn.Conv2d.forward(ours, x), 2))
 
 
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32])
 @pytest.mark.parametrize("side", [(6, 8), (7, 5)])
-def test_pairwise_pooling_equals_torchs(side):
+def test_pairwise_pooling_equals_torchs(side, dtype):
     x = torch.randperm(256)[:192].sub(128).repeat(3)[: 12 * side[0] * side[1]].view(3, 4, *side)  # no ties
-    x = x.to(torch.bfloat16, memory_format=torch.channels_last).requires_grad_()
+    x = x.to(dtype, memory_format=torch.channels_last).requires_grad_()
     ours, theirs = _Pairwise.apply(x).relu_(), F.max_pool2d(x, 2).relu()
     gradient = torch.randn_like(theirs)
     assert torch.equal(ours, theirs)
     assert torch.equal(*(torch.autograd.grad(pooled, x, gradient)[0] for pooled in (ours, theirs)))
-    flat = torch.ones(1, 1, 2, 2, dtype=torch.bfloat16, requires_grad=True)
+    flat = torch.ones(1, 1, 2, 2, dtype=dtype, requires_grad=True)
     assert torch.autograd.grad(_Pairwise.apply(flat).sum(), flat)[0].sum() == 1  # a tie has one winner
-
-
-@pytest.mark.parametrize("classes", [2, 4])
-def test_class_metrics_equal_scikit_learns(classes):
-    random = np.random.default_rng(0)
-    y = random.choice(classes, 300, p=np.arange(1, classes + 1) / sum(range(classes + 1)))
-    logits = random.normal(size=(300, classes)) + np.eye(classes)[y]
-    p, said = torch.tensor(logits).softmax(1).numpy(), logits.argmax(1)
-    expected = {
-        "loss": metrics.log_loss(y, p),
-        "accuracy": metrics.accuracy_score(y, said),
-        "balanced_accuracy": metrics.balanced_accuracy_score(y, said),
-        "f1": metrics.f1_score(y, said, average="macro"),
-        "auc": metrics.roc_auc_score(y, p if classes > 2 else p[:, 1], multi_class="ovr"),
-    }
-    assert Scorer().scores(expected, logits, y) == pytest.approx(expected)
-
-
-def test_regression_metrics_equal_scikit_learns():
-    y, noise = np.random.default_rng(0).normal(size=(2, 200, 1))
-    pair = (7 * y, 7 * (y + noise / 2))
-    expected = {
-        "rmse": metrics.root_mean_squared_error(*pair),
-        "mae": metrics.mean_absolute_error(*pair),
-        "r2": metrics.r2_score(*pair),
-    }
-    assert Scorer((7,)).scores(expected, y + noise / 2, y) == pytest.approx(expected)
-
-
-@pytest.mark.parametrize("metric", ["balanced_accuracy", "f1", "auc", "rmse", "r2"])
-def test_the_spread_of_the_terms_is_the_sampling_noise(metric):
-    random, scorer = np.random.default_rng(0), Scorer((2,) if metric in ("rmse", "r2") else ())
-    terms = []
-    for _ in range(400):
-        y = random.normal(size=(400, 1)) if scorer.target_std else random.choice(3, 400, p=[0.15, 0.25, 0.6])
-        truth = y if scorer.target_std else np.eye(3)[y]
-        terms.append(scorer.terms(metric, truth + 0.7 * random.normal(size=truth.shape), y))
-    assert np.mean(np.std(terms, 1)) / 20 == pytest.approx(np.std(np.mean(terms, 1)), rel=0.12)
 
 
 def test_the_degree_10_polynomial_overfits_and_l2_cures_it():

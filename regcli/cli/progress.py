@@ -171,6 +171,7 @@ class Progress(Watcher):
             progress.TaskProgressColumn(),
             progress.TextColumn("{task.description}"),
             progress.TimeRemainingColumn(),
+            progress.TextColumn("left"),
             console=self.screen.console,
         )
         self.bar.add_task("starting")

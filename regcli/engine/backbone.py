@@ -5,7 +5,6 @@ so all epochs, seeds, folds and trials share them, and training the head on them
 """
 
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -21,6 +20,7 @@ from regcli.data.images.cache import cache_folder
 from regcli.engine.batches import Inputs
 from regcli.engine.device import torch_settings
 from regcli.engine.tensor_files import copy_to_cpu, read_tensors, write_tensors
+from regcli.engine.threads import parallel_map
 from regcli.errors import counted
 from regcli.models.build import build_network, count_parameters
 from regcli.models.tracing import blank_input, first_and_last_layers
@@ -110,7 +110,6 @@ class Backbone:
 
         @torch.no_grad()
         def compute(batch: list[tuple[int, int]]) -> Tensor:
-            torch.set_num_threads(1)  # a new thread starts with the default
             x = self.inputs.unit_range(to_device(pixels[[row for _, row in batch]], device))
             for regularizer in view.augmentations:
                 streams = (RandomStreams(hash_ + view.number, device) for hash_, _ in batch)
@@ -118,13 +117,10 @@ class Backbone:
             x = torch.cat([x, x.new_zeros(size - len(x), *x.shape[1:])])  # kernels round differently at other sizes
             return self.network[1](self.inputs.standardized(x.flip(3) if view.mirrored else x))[: len(batch)].cpu()
 
-        pool = ThreadPoolExecutor(self.threads if device.type == "cpu" else 1)
-        with torch_settings(device, 1):
-            try:
-                batches = (items[start : start + size] for start in range(0, len(items), size))
-                features = torch.cat(list(pool.map(compute, batches)))
-            finally:
-                pool.shutdown(cancel_futures=True)
+        threads = self.threads if device.type == "cpu" else 1
+        with torch_settings(device, threads, shards=threads):
+            batches = (items[start : start + size] for start in range(0, len(items), size))
+            features = torch.cat(list(parallel_map(compute, batches)))
         part = {"hashes": torch.tensor([hash_ for hash_, _ in items]), "features": features}
         with suppress(OSError), locked(folder):  # a cache that cannot be written only costs time
             write_tensors(folder / f"{_part_name(part)}.safetensors", part)

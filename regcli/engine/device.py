@@ -2,6 +2,7 @@
 
 import ctypes
 import logging
+import math
 import os
 import platform
 from collections.abc import Iterator
@@ -11,8 +12,10 @@ from typing import Any
 import torch
 
 from regcli import __version__
+from regcli.config.data import SYNTHETIC_SOURCES
 from regcli.config.schema import Config, require_device_name
 from regcli.engine.device_check import why_unusable
+from regcli.engine.threads import python_threads
 from regcli.errors import UserError
 from regcli.store.records import Environment
 
@@ -20,6 +23,10 @@ from regcli.store.records import Environment
 MIN_WORK_FOR_THREADS = 20e6
 MIN_WORK_FOR_BFLOAT16 = 8e6
 MIN_WORK_FOR_BFLOAT16_ON_GPU = 2e9
+MIN_WORK_FOR_SHARD = 100e6
+MIN_SHARD_SIZE = 16  # examples; the batch statistics of fewer would be too noisy
+EFFICIENT_SHARD_SIZE = 64
+MAX_SHARDS = 8
 ISAS_WITHOUT_BFLOAT16 = ("SSE41", "AVX", "AVX2", "AVX512_CORE", "AVX512_CORE_VNNI")
 
 
@@ -70,28 +77,40 @@ def choose_environment(config: Config, device: torch.device, multiplications: in
         device=device.type,
         threads=threads if work >= MIN_WORK_FOR_THREADS else 1,
         precision=precision,
+        shards=_count_shards(config, work) if device.type == "cpu" else 1,
     )
 
 
+def _count_shards(config: Config, work: int) -> int:
+    """Return the number of parts to split a batch into, which is a power of two.
+
+    Only regcli's own convolutional networks are split. A dense network's operations are too short to pay for Python
+    threads, and other people's code and renderers may not be safe in them.
+    """
+    if config.model.name not in ("cnn", "resnet") or config.plugins or config.data.source in SYNTHETIC_SOURCES:
+        return 1
+    batch_size = config.train.batch_size
+    wanted = max(2, batch_size / EFFICIENT_SHARD_SIZE)
+    most = min(wanted, batch_size / MIN_SHARD_SIZE, work / MIN_WORK_FOR_SHARD, MAX_SHARDS)
+    return 2 ** int(math.log2(max(most, 1)))
+
+
 @contextmanager
-def torch_settings(device: torch.device, threads: int, deterministic: bool = False) -> Iterator[None]:
-    """Set torch's global switches for training, and afterwards put back what the calling program had."""
-    old_threads, was_deterministic = torch.get_num_threads(), torch.are_deterministic_algorithms_enabled()
+def torch_settings(device: torch.device, threads: int, deterministic: bool = False, shards: int = 1) -> Iterator[None]:
+    """Set torch's global switches for training, and afterwards put back what the calling program had.
+
+    The threads are divided evenly among the shards.
+    """
+    was_deterministic, teams = torch.are_deterministic_algorithms_enabled(), math.gcd(threads, shards)
     deterministic = deterministic and device.type != "cpu"
     _keep_freed_memory()
-    torch.set_num_threads(threads)
     if deterministic:
         os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
         torch.use_deterministic_algorithms(True)
-    # The moments of dead units decay into denormal numbers, on which a CPU is many times slower. The switch holds
-    # for this thread only, and threads started now would inherit it, so it is set only where there are no others.
-    torch.set_flush_denormal(threads == 1)
     try:
-        with torch.random.fork_rng([]), full_float32(device):
+        with python_threads(teams, threads // teams), torch.random.fork_rng([]), full_float32(device):
             yield
     finally:
-        torch.set_flush_denormal(False)
-        torch.set_num_threads(old_threads)
         if deterministic:
             torch.use_deterministic_algorithms(was_deterministic)
 

@@ -9,6 +9,7 @@ from regcli.analysis.metrics import sparse_outputs
 from regcli.engine.batches import BatchLoader
 from regcli.engine.run import Run
 from regcli.engine.tensor_files import copy_to_cpu
+from regcli.engine.threads import parallel_map
 from regcli.models.build import MAX_DENSE_CLASSES
 from regcli.store.records import Epoch
 
@@ -51,7 +52,7 @@ def predict(run: Run, loader: BatchLoader) -> np.ndarray:
     sparse = len(run.preprocessing.classes) > MAX_DENSE_CLASSES and run.metric != "auc"
     # Filled in place: small results kept between the large batches would stop the heap from being reused.
     outputs = np.empty((len(y), 2, 2) if sparse else (len(y), run.preprocessing.outputs), np.float32)
-    for start, x in zip(range(0, len(y), size), loader.eval_batches(size)):
-        values = model(x).float().cpu().numpy()
+    for start, batch_outputs in zip(range(0, len(y), size), parallel_map(model, loader.eval_batches(size))):
+        values = batch_outputs.float().cpu().numpy()
         outputs[start : start + size] = sparse_outputs(values, y[start : start + size]) if sparse else values
     return outputs

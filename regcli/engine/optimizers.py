@@ -12,6 +12,7 @@ from torch.optim.adam import adam
 from torch.optim.sgd import sgd
 
 from regcli.config.schema import Train
+from regcli.engine.threads import parallel_map
 
 MUON_MOMENTUM = 0.95
 # The cost of orthogonalizing grows with the square of a matrix's shorter side, so longer sides are cut into blocks.
@@ -71,8 +72,11 @@ class Optimizer:
         adam(for_adam(tensors), for_adam(gradients), for_adam(self.momenta), self.variances, [], self._step_count_views,
              fused=True, lr=lr, beta1=0.9, beta2=0.999, eps=1e-8, weight_decay=0, amsgrad=False,
              maximize=False)  # fmt: skip
-        for index in self.muon_indices:
+
+        def update_hidden(index: int) -> None:
             self._muon(tensors[index], gradients[index], self.momenta[index], lr, precision)
+
+        list(parallel_map(update_hidden, reversed(self.muon_indices)))  # The last layers take longest.
 
     def as_matrix(self, weight: Tensor) -> Tensor:
         """Return a weight tensor as the matrix that Muon orthogonalizes."""

@@ -23,6 +23,7 @@ class TrainState:
     """A step changes the tensors in place. Nothing else carries over from one step to the next."""
 
     model: nn.Module
+    parameters: list[Tensor]  # those that are trained
     optimizer: Optimizer
     loss_function: LossFunction
     regularizers: Sequence[Regularizer]
@@ -39,12 +40,7 @@ class TrainState:
         precision: torch.dtype = torch.float32,
     ) -> "TrainState":
         states = [regularizer.create_state(model) for regularizer in regularizers]
-        return cls(model, optimizer, loss_function, regularizers, precision, states)
-
-    @property
-    def parameters(self) -> list[Tensor]:
-        """All the trained parameters."""
-        return self.optimizer.parameters
+        return cls(model, optimizer.parameters, optimizer, loss_function, regularizers, precision, states)
 
     @cached_property
     def weights(self) -> list[Tensor]:

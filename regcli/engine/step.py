@@ -1,5 +1,6 @@
 """One training step, for one model."""
 
+from collections.abc import Callable
 from functools import partial
 
 import torch
@@ -9,18 +10,25 @@ from regcli.engine.batches import Batch
 from regcli.engine.losses import cross_entropy
 from regcli.engine.state import TrainState
 
+Backpropagate = Callable[[TrainState, Batch], tuple[Tensor, list[Tensor]]]
 
-def train_step(state: TrainState, batch: Batch, lr: Tensor, step: Tensor) -> Tensor:
+
+def train_step(
+    state: TrainState, batch: Batch, lr: Tensor, step: Tensor, backpropagate: Backpropagate | None = None
+) -> Tensor:
     """Update the weights on one batch, and return its loss with the penalties.
 
     The numbers that change from step to step are tensors, and nothing here reads a tensor's value. So the step never
-    waits for the device, and a launcher can batch it or record it.
+    waits for the device, and a launcher can batch it or record it. A launcher may also pass its own way to run
+    `loss_and_gradients`.
     """
-    loss, gradients = loss_and_gradients(state, batch)
+    backpropagate = backpropagate or loss_and_gradients
+    loss, gradients = backpropagate(state, batch)
 
     with torch.no_grad():
         for regularizer, _ in state.hooks["gradients"]:  # sam
-            gradients = regularizer.gradients(state.parameters, gradients, partial(_second_gradients, state, batch))
+            second_pass = partial(_second_gradients, state, batch, backpropagate)
+            gradients = regularizer.gradients(state.parameters, gradients, second_pass)
         for regularizer, _ in state.hooks["shrink"]:  # weight_decay
             factor = regularizer.shrink(lr)
             for weight in state.weights:
@@ -58,11 +66,11 @@ def loss_and_gradients(state: TrainState, batch: Batch) -> tuple[Tensor, list[Te
     return loss.detach(), list(gradients)
 
 
-def _second_gradients(state: TrainState, batch: Batch) -> list[Tensor]:
+def _second_gradients(state: TrainState, batch: Batch, backpropagate: Backpropagate) -> list[Tensor]:
     """Return the gradients of a further pass over the batch, which leaves the batch-norm statistics as they were."""
     saved = [(buffer, buffer.clone()) for buffer in state.model.buffers()]
     with torch.enable_grad():
-        _, gradients = loss_and_gradients(state, batch)
+        _, gradients = backpropagate(state, batch)
     for buffer, value in saved:
         buffer.copy_(value)
     return gradients

@@ -97,8 +97,8 @@ def execute(
 
         throttled = _throttle(report, REPORT_SECONDS if len(task) == 1 else SHARED_REPORT_SECONDS)
         for launcher in create_launchers(runs):
-            first = launcher.runs[0]
-            with torch_settings(device, first.environment.threads, first.config.train.deterministic):
+            environment, train = launcher.runs[0].environment, launcher.runs[0].config.train
+            with torch_settings(device, environment.threads, train.deterministic, environment.shards):
                 loop.train(launcher, throttled, saved)
 
 

@@ -18,7 +18,6 @@ from regcli.models.layers import (
     Residual,
     TrimmedConv,
 )
-from regcli.models.norm import FoldedNorm
 from regcli.models.pooling import MaxPool
 from regcli.models.table_embedding import ColumnLayout, TableEmbedding
 from regcli.regularizers.base import Slots
@@ -52,7 +51,7 @@ class Architecture:
         # Batch norm subtracts any bias again, and has its own.
         return kind(inputs, outputs, size, stride, (size - stride + 1) // 2, bias=not self.slots.batch_norm)
 
-    def norm(self, channels: int, kind: type[nn.Module] = FoldedNorm) -> Layers:
+    def norm(self, channels: int, kind: type[nn.Module] = nn.BatchNorm2d) -> Layers:
         if self.slots.batch_norm:
             yield kind(channels)
 

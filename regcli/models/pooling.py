@@ -1,4 +1,4 @@
-"""2x2 max-pooling that is about twice as quick on a CPU for large channels-last images in bfloat16.
+"""2x2 max-pooling that is about twice as quick on a CPU for large channels-last images.
 
 torch's kernel writes an eight-byte index for every output and scatters the gradient through it. Two rounds of pairwise
 maxima need only elementwise operations on long runs of memory.
@@ -23,7 +23,7 @@ class MaxPool(nn.MaxPool2d):
             return F.max_pool2d(x, 2, ceil_mode=self.ceil_mode)
         if not x.requires_grad:
             return torch.maximum(*_columns(torch.maximum(*_rows(x.permute(0, 2, 3, 1))))).permute(0, 3, 1, 2)
-        return _Pairwise.apply(x) if x.dtype == torch.bfloat16 and x.numel() >= PAYS_FROM else F.max_pool2d(x, 2)
+        return _Pairwise.apply(x) if x.numel() >= PAYS_FROM else F.max_pool2d(x, 2)
 
 
 class _Pairwise(torch.autograd.Function):
@@ -47,12 +47,12 @@ class _Pairwise(torch.autograd.Function):
             first, second = halves(wider)
             torch.sub(gradient, torch.mul(gradient, first_won, out=first), out=second)
             gradient = wider
-        return whole.view(torch.bfloat16).permute(0, 3, 1, 2)
+        return whole.view(gradients[0].dtype).permute(0, 3, 1, 2)
 
 
 def _bits(values: Tensor) -> Tensor:
     """Choosing between a value and zero works on its bits as well, and needs no conversion to float32."""
-    return values.view(torch.int16)
+    return values.view(torch.int16 if values.element_size() == 2 else torch.int32)
 
 
 def _rows(pixels: Tensor) -> tuple[Tensor, Tensor]:

@@ -104,6 +104,7 @@ class Environment(Record):
     device: str
     threads: int
     precision: Literal["float32", "bfloat16"]
+    shards: int = 1  # the parts of a batch whose gradients are computed separately
     seat: int = 0  # the run's index in its stack
     seats: int = 1  # the size of the stack; 1 for a run that trains alone
 

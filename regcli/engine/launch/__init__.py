@@ -1,4 +1,4 @@
-"""The ways to execute `train_step`: eagerly for one model, or stacked for many small ones at once."""
+"""The ways to execute `train_step`: eagerly, sharded over cores, or stacked for many small models at once."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -7,6 +7,7 @@ from typing import Any, Protocol
 import torch
 
 from regcli.engine.launch.eager import EagerLauncher
+from regcli.engine.launch.sharded import ShardedLauncher
 from regcli.engine.launch.stacked import StackedLauncher
 from regcli.engine.run import Run
 
@@ -42,7 +43,11 @@ def create_launchers(runs: list[Run]) -> Iterator[Launcher]:
         else:
             groups.append([run])
     for group in groups:
-        yield StackedLauncher(group) if group[0].environment.seats > 1 else EagerLauncher(group[0])
+        environment = group[0].environment
+        if environment.seats > 1:
+            yield StackedLauncher(group)
+        else:
+            yield ShardedLauncher(group[0]) if environment.shards > 1 else EagerLauncher(group[0])
 
 
 def _can_join(run: Run, group: list[Run]) -> bool:
