@@ -3,6 +3,7 @@
 import csv
 import json
 import re
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -79,6 +80,10 @@ def test_init_train_and_predict_give_one_model_with_true_probabilities():
     assert [scores[name] for name in ("precision", "recall", "positive_f1")] == pytest.approx(expected)
     regcli.report(folder, output="report.html")
     assert all(f'alt="{name}"' in Path("report.html").read_text() for name in ("precision-recall", "calibration"))
+
+    shutil.rmtree(results[3]["path"])
+    with pytest.raises(UserError, match="Fold 3 is missing"):
+        regcli.load(folder)
 
 
 def test_calibration_undoes_class_weights_and_predict_reproduces_the_test_score():

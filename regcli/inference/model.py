@@ -1,5 +1,6 @@
 """Loading finished runs as one model, from their folders alone."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -220,6 +221,8 @@ def _find_runs(path: Path, notes: list[str]) -> list[Result]:
         results = [result for result in results if Path(result.path).name in best]
         absent = sorted(set(best) - {Path(result.path).name for result in results})
         problems = [next((p for p in problems if name in p), f"The run {name} is missing.") for name in absent]
+    elif "-folds-" in path.resolve().name and not problems:
+        problems = _find_missing_folds(results)
     if found.studies or not (results or problems):
         raise UserError(f"{path} is not one run. Name a run's or a study's own folder.")
     done = [result for result in results if result.status == "done"]
@@ -235,6 +238,17 @@ def _find_runs(path: Path, notes: list[str]) -> list[Result]:
         )
     notes += [f"Left out {result.path}, which {result.status}." for result in results if result.status != "done"]
     return done
+
+
+def _find_missing_folds(results: list[Result]) -> list[str]:
+    """Return a problem for each fold that was never started, or was deleted."""
+    present = Counter(result.config["data"].get("fold") or 0 for result in results)
+    folds = max((result.config["data"].get("folds") or 0 for result in results), default=0)
+    return [
+        f"Fold {fold} is missing; the same `regcli train` command trains it."
+        for fold in range(folds)
+        if present[fold] < max(present.values())
+    ]
 
 
 def _trusted_config(result: Result, source: str | None) -> Config:
