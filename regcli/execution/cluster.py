@@ -81,6 +81,23 @@ class Cluster:
         return max(1, min(int(room), self.workers or int(room)))
 
     def run(self, tasks: Sequence[Task], report: Report) -> Iterator[tuple[Task, BaseException | None]]:
+        try:
+            yield from self._run(tasks, report)
+        finally:
+            self._cancel()
+
+    def close(self) -> None:
+        self._cancel()
+        self.connection.close()
+
+    def _cancel(self) -> None:
+        """Stop the tasks that an interruption has left behind, so that the cluster is free for others."""
+        while self.submitted:
+            stream, submitted = self.submitted.popitem()
+            with submitted.locks:
+                self.ray.cancel(stream)
+
+    def _run(self, tasks: Sequence[Task], report: Report) -> Iterator[tuple[Task, BaseException | None]]:
         waiting, losses = deque(tasks), Counter[Path]()
         last_check, window = 0.0, 0
         while waiting or self.submitted:
@@ -114,11 +131,6 @@ class Cluster:
                 elif isinstance(message, Ended):
                     self.submitted.pop(stream).locks.close()
                     yield task, message.error
-
-    def close(self) -> None:
-        for submitted in self.submitted.values():
-            submitted.locks.close()
-        self.connection.close()
 
     def _check_nodes(self, address: str, mismatch: Callable[[], str | None]) -> None:
         from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy

@@ -51,6 +51,7 @@ def connect(address: str, cpus: int, held: ExitStack) -> Any:
     try:
         # The address "local" starts a new cluster even if RAY_ADDRESS is set or another one is running.
         with _use_private_home(held) if private else nullcontext():
+            held.callback(_forget_token)
             held.callback(ray.shutdown)
             ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **options)
     except ray.exceptions.AuthenticationError:
@@ -60,6 +61,13 @@ def connect(address: str, cpus: int, held: ExitStack) -> Any:
     if threading.current_thread() is threading.main_thread():
         signal.signal(signal.SIGTERM, handler)  # Ray installs its own
     return ray
+
+
+def _forget_token() -> None:
+    """Make Ray read the token again. It keeps one for the whole process, but each private cluster has its own."""
+    from ray._raylet import AuthenticationTokenLoader
+
+    AuthenticationTokenLoader.instance().reset_cache()
 
 
 @contextmanager

@@ -175,8 +175,6 @@ class Experiments:
         if math.isfinite(until) and not self.runner.options.cluster:
             for run in {(run.model, run.data, tuple(run.using("augment"))): run for run in runs}.values():
                 self._cache_features(run, until)
-        if self.runner.options.cluster:  # stopping a run means leaving the cluster, so that is done only at the end
-            until, longest = self.clock.end, None
         self.deadline.set(until, longest)
         try:
             results = self.workspace.run_all(runs)
@@ -201,8 +199,9 @@ class Experiments:
 
     def _stop_training(self, runs: list[Config]) -> None:
         """End the workers, which are still busy. Keep the runs that they have finished, and delete the others."""
-        self.runners.close()
-        self.workspace.runner = _enter_runner(self.runners, self.runner, self.deadline)
+        if not self.runner.options.cluster:  # A cluster has cancelled its tasks, and joining it again would be slow.
+            self.runners.close()
+            self.workspace.runner = _enter_runner(self.runners, self.runner, self.deadline)
         for run in runs:
             folder = RunFolder(Path(self.workspace.study.path, folder_name(run, self.runner.dataset(run).data_id)))
             if folder.finished:
