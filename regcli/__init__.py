@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 from regcli.errors import UserError
 
 if TYPE_CHECKING:
-    from regcli.api import ablate, compare, diagnose, load, preview, report, sweep, train, tune
+    from regcli.api import ablate, compare, diagnose, evaluate, load, preview, report, sweep, train, tune
     from regcli.regularizers.base import Regularizer
 
 __version__ = "0.1.0"
@@ -15,6 +15,7 @@ __all__ = [
     "ablate",
     "compare",
     "diagnose",
+    "evaluate",
     "load",
     "preview",
     "report",

@@ -7,8 +7,8 @@ in either of them, or in the data, raises `UserError`.
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
 from regcli.config import load as loading
 from regcli.config import rules
 from regcli.config.load import ConfigSource
+from regcli.config.mistakes import Origin
 from regcli.config.schema import Config
 from regcli.errors import UserError
 from regcli.studies.clock import Clock, check_minutes
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from regcli.analysis.comparison import Comparison
     from regcli.execution.runner import Runner
     from regcli.execution.watcher import Watcher
+    from regcli.inference.evaluation import Evaluation
     from regcli.inference.model import Model
     from regcli.store.diagnosis import DiagnosisFindings
     from regcli.store.records import Result
@@ -31,6 +33,8 @@ if TYPE_CHECKING:
     from regcli.studies.log_diagnosis import LogDiagnosis
 
 Overrides = Mapping[str, Any] | None
+Network = str | Callable[..., Any] | None  # FILE.py:FUNCTION, a module, or a function or class that builds one
+Loaded = tuple[Config, Origin]
 
 
 class Where(TypedDict, total=False):
@@ -50,7 +54,7 @@ def train(
     config: ConfigSource = None, overrides: Overrides = None, *, seeds: int = 1, **where: Unpack[Where]
 ) -> list[Result]:
     """Return a result for each seed and fold. Finished runs are read, and unfinished ones are resumed."""
-    with _open_runner(config, overrides, seeds, where) as (runner, loaded):
+    with _open_runner(_load_config(config, overrides), seeds, where) as (runner, loaded):
         from regcli.studies import training
 
         return training.train(runner, loaded, seeds)
@@ -81,7 +85,7 @@ def diagnose(
         related = [Path(source), Path(source).parent]
         source, whole_run = find_config(Path(source))
         overrides = {**whole_run, **(overrides or {})}
-    with _open_runner(source, overrides, None, where) as (runner, loaded):
+    with _open_runner(_load_config(source, overrides), None, where) as (runner, loaded):
         from regcli.starter.candidates import list_recipes
         from regcli.studies.diagnose import study
 
@@ -106,7 +110,7 @@ def tune(
     clock = Clock.start(minutes)
     if trials is not None:
         overrides = {**(overrides or {}), "tune.trials": trials}
-    with _open_runner(config, overrides, seeds, where) as (runner, loaded):
+    with _open_runner(_load_config(config, overrides), seeds, where) as (runner, loaded):
         from regcli.starter.candidates import list_recipes
         from regcli.studies import tune
 
@@ -124,7 +128,7 @@ def sweep(
     **where: Unpack[Where],
 ) -> SweepStudy:
     """Score each value of one setting. The findings are in `points`."""
-    with _open_runner(config, _find_sweep_start(config, overrides, key, values), seeds, where) as (runner, loaded):
+    with _open_runner(_load_sweep_start(config, overrides, key, values), seeds, where) as (runner, loaded):
         from regcli.studies import sweep
 
         return sweep.sweep(runner, loaded, key, values, seeds, margin)
@@ -148,7 +152,7 @@ def ablate(
     check_minutes(minutes)
     if split not in ("val", "test"):
         raise UserError(f'--split: "{split}" is not val or test.')
-    with _open_runner(config, overrides, seeds, where) as (runner, loaded):
+    with _open_runner(_load_config(config, overrides), seeds, where) as (runner, loaded):
         from regcli.studies import ablate
 
         return ablate.ablate(runner, loaded, seeds, minutes, split, margin)
@@ -213,7 +217,7 @@ def preview(
     """Write a PNG of training images beside their augmented or randomized versions."""
     from regcli.store import atomic, outputs
 
-    with _open_runner(config, overrides, None, {}) as (runner, loaded):
+    with _open_runner(_load_config(config, overrides), None, {}) as (runner, loaded):
         outputs.PREVIEW.check(Path(output), force, outputs.data_paths([loaded.document()]))
 
         from regcli.reporting.preview import preview
@@ -221,39 +225,55 @@ def preview(
         atomic.write(Path(output), preview(loaded, runner.dataset(loaded)))
 
 
-def load(*runs: Path | str, model: str | None = None, device: str = "auto") -> Model:
-    """Return the saved model of a run, or the average of several. For your own network, `model` is FILE.py:FUNCTION."""
+def load(*runs: Path | str, model: Network = None, device: str = "auto") -> Model:
+    """Return the saved model of a run, or the average of several. If the network is your own, pass it as `model`."""
     from regcli.inference.model import Model
 
     return Model([Path(run) for run in runs], model, device)
 
 
-def _find_sweep_start(source: ConfigSource, overrides: Overrides, key: str, values: Sequence[Any]) -> Overrides:
-    """Return the overrides of the config that a sweep varies, and refuse a mistake in the values before data is read.
+def evaluate(
+    run: Model | Path | str, data: Any, overrides: Overrides = None, *, model: Network = None, device: str = "auto"
+) -> Evaluation:
+    """Score a run, or a model that `load` returned, on new labelled data.
+
+    `data` is a path, a pair `(x, y)`, a torch Dataset, or a frame that has the target column. `overrides` change how
+    it is read, as in `{"data.labels": {"rich": ">50K"}}`.
+    """
+    from regcli.inference import evaluation
+
+    loaded = load(run, model=model, device=device) if isinstance(run, str | os.PathLike) else run
+    return evaluation.evaluate(loaded, data, overrides)
+
+
+def _load_sweep_start(source: ConfigSource, overrides: Overrides, key: str, values: Sequence[Any]) -> Loaded:
+    """Return the config that a sweep varies, and refuse a mistake in the values before data is read.
 
     That config leaves the swept key as the file has it, so that the order of the values does not matter. But some
     overrides apply only together with one of the values, such as a momentum in a sweep of optimizers.
     """
     others = dict(overrides or {})
-    start = {**others, key: next(iter(values), None)}  # if nothing loads, this gives the message
-    for candidate in (others, *({**others, key: value} for value in values)):
-        with suppress(UserError):
-            loading.load(source, candidate)
-            start = candidate
-            break
-    config, origin = loading.load(source, start)
-    with replace(origin, overrides={**start, key: None}).blamed():
+    with_values = [{**others, key: value} for value in values] or [others]
+    # If nothing loads, the first value gives the message.
+    config, origin = _load_config(source, others, *with_values, with_values[0])
+    with replace(origin, overrides={**origin.overrides, key: None}).blamed():
         rules.require_variable_key(key)
         for value in values:
             loading.change(config, {key: value})
-    return start
+    return config, origin
+
+
+def _load_config(source: ConfigSource, *candidates: Overrides) -> Loaded:
+    if source is None:
+        from regcli.studies.diagnose.source import check_default_config
+
+        check_default_config()
+    return loading.load_first_valid(source, [overrides or {} for overrides in candidates])
 
 
 @contextmanager
-def _open_runner(
-    source: ConfigSource, overrides: Overrides, seeds: int | None, where: Where
-) -> Iterator[tuple[Runner, Config]]:
-    config, origin = loading.load(source, overrides)
+def _open_runner(loaded: Loaded, seeds: int | None, where: Where) -> Iterator[tuple[Runner, Config]]:
+    config, origin = loaded
     if seeds is not None and not 1 <= seeds <= 10_000:
         raise UserError("--seeds must be from 1 to 10,000.")
     from regcli.execution.runner import Options, Runner  # only now: a mistake in the config needs no NumPy

@@ -150,3 +150,56 @@ def test_a_data_function_runs_only_for_training():
     assert not Path("ran").exists()
     with pytest.raises(regcli.UserError, match='Did you mean "make"'):
         read("project/mine.py:mak")
+
+
+def write_counting_function():
+    np.savez("rows.npz", x=X, y=Y)
+    Path("mine.py").write_text(
+        "import numpy as np\n"
+        "def make():\n"
+        "    with open('calls', 'a') as file:\n"
+        "        file.write('.')\n"
+        "    return tuple(np.load('rows.npz').values())\n"
+    )
+
+
+def test_a_sweep_calls_a_data_function_once():
+    write_counting_function()
+    config = SMALL | {"data": "mine.py:make"}
+    study = regcli.sweep(config, "train.optimizer", ["adamw", "sgd"], {"train.momentum": 0.5}, seeds=1, workers=1)
+    assert (len(study.points), Path("calls").read_text()) == (2, ".")
+
+
+@pytest.mark.parametrize("data", ["mine.py:make", "{source: mine.py:make}", "{source: arrays, path: mine.py:make/}"])
+def test_a_stored_config_calls_no_function_unless_it_is_named(data):
+    write_counting_function()
+    Path("config.yaml").write_text(f"data: {data}\ntrain: {{epochs: 1}}\n")
+    Path("preprocessing.json").touch()
+    for command in (lambda: regcli.diagnose("."), regcli.diagnose, regcli.train, regcli.ablate):
+        with pytest.raises(regcli.UserError, match="never runs code"):
+            command()
+    assert not Path("calls").exists()
+    assert train("config.yaml").status == "done"
+
+
+def test_evaluate_takes_objects_as_it_takes_files():
+    np.savez("rows.npz", x=X, y=Y)
+    path = train(SMALL | {"data": (X, Y)}).path
+    model = regcli.load(path)
+    from_file = regcli.evaluate(path, "rows.npz")
+    assert from_file.scores["accuracy"] == np.mean(np.array(model.predict(X).labels) == Y.astype(str))
+    for data in (
+        (X, Y),
+        (pl.DataFrame(X), list(Y)),
+        Subset(TensorDataset(torch.tensor(X), torch.tensor(Y)), range(80)),
+    ):
+        assert regcli.evaluate(model, data) == from_file
+    with pytest.raises(regcli.UserError, match="Give a pair"):
+        regcli.evaluate(model, X)
+
+    frame = pl.read_csv(write_table(people()))
+    model = regcli.load(train(SMALL | {"data": {"table": frame, "target": "label"}}).path)
+    for data in (frame, (frame.drop("label"), frame["label"])):
+        assert regcli.evaluate(model, data) == regcli.evaluate(model, "table.csv")
+    with pytest.raises(regcli.UserError, match=r'^the frame.*"label"'):
+        regcli.evaluate(model, frame.drop("label"))

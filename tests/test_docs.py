@@ -77,6 +77,16 @@ def test_the_schema_allows_other_regularizers_only_with_plugins():
         jsonschema.validate(config, json_schema())
 
 
+def test_the_schema_allows_a_data_function():
+    import jsonschema
+
+    for data in ("mine.py:load", {"source": "mine.py:load", "folds": 5}, {"path": "mine.py:load"}):
+        jsonschema.validate({"data": data}, json_schema())
+    for data in ({"source": "mine.py"}, {"path": "rows.npz"}):
+        with pytest.raises(jsonschema.ValidationError):
+            jsonschema.validate({"data": data}, json_schema())
+
+
 def test_generated_pages_are_current():
     assert (ROOT / "docs/config.md").read_text() == reference(), "run `make docs`"
     assert json.loads((ROOT / "docs/config.schema.json").read_text()) == json.loads(json.dumps(json_schema())), (

@@ -14,10 +14,12 @@ from regcli.errors import SettingError, UserError
 
 SPLIT_SETTINGS = {"train": "path", "val": "val", "test": "test"}
 FORMS = 'a pair (x, y), a torch Dataset, or {"table": FRAME, "target": NAME}'
+FUNCTION_PATTERN = r"\.py:\w+$"
+DataCalls = dict[str, Any]  # what each data function has returned, so that none is called twice
 
 
 def is_function(value: object) -> bool:
-    return isinstance(value, str) and re.search(r"\.py:\w+$", value) is not None
+    return isinstance(value, str) and re.search(FUNCTION_PATTERN, value) is not None
 
 
 def is_held(value: object) -> bool:
@@ -41,7 +43,7 @@ def name_data_objects(settings: Document, held: list[Held]) -> Document:
     return settings
 
 
-def call_data_functions(data: Document, held: list[Held]) -> Document:
+def call_data_functions(data: Document, held: list[Held], calls: DataCalls) -> Document:
     """Call each function that the `data` section names. The section's own settings override those returned."""
     data = dict(data)
     for name in dict.fromkeys(data[key] for key in SPLIT_SETTINGS.values() if is_function(data.get(key))):
@@ -49,7 +51,8 @@ def call_data_functions(data: Document, held: list[Held]) -> Document:
         try:
             function = user_code.load_function(name)
             with user_code.explain_errors(name):
-                returned = _expand(value) if _is_object(value := function()) or isinstance(value, Mapping) else {}
+                value = calls[name] = calls[name] if name in calls else function()
+                returned = _expand(value) if _is_object(value) or isinstance(value, Mapping) else {}
         except UserError as error:
             raise SettingError(f"data.{key}", str(error)) from None
         if not _is_object(returned.get("path")):

@@ -3,6 +3,7 @@
 import logging
 import os
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ from pydantic import ValidationError
 
 from regcli.config import keys, objects, plugins, rules, user_code
 from regcli.config.data import PATH_KEYS, VERBATIM_KEYS, is_number
-from regcli.config.data_objects import FORMS, call_data_functions, is_function, name_data_objects
+from regcli.config.data_objects import FORMS, DataCalls, call_data_functions, is_function, name_data_objects
 from regcli.config.keys import Document, require_key
 from regcli.config.mistakes import Origin, explain_validation_error
 from regcli.config.network_objects import name_by_content, name_network_objects
@@ -39,6 +40,22 @@ def load(source: ConfigSource = None, overrides: Mapping[str, Any] | None = None
 
     The Python objects in the config can be used for as long as the caller keeps the returned origin.
     """
+    return _load(source, overrides, {})
+
+
+def load_first_valid(source: ConfigSource, candidates: Sequence[Mapping[str, Any]]) -> tuple[Config, Origin]:
+    """Like `load`, with the first of several sets of overrides that is valid.
+
+    If none is, the last one's error is raised. What a data function returns is used for all of them.
+    """
+    calls: DataCalls = {}
+    for overrides in candidates[:-1]:
+        with suppress(UserError):
+            return _load(source, overrides, calls)
+    return _load(source, candidates[-1], calls)
+
+
+def _load(source: ConfigSource, overrides: Mapping[str, Any] | None, calls: DataCalls) -> tuple[Config, Origin]:
     written, origin = _read_source(source, dict(overrides or {}))
     with origin.blamed():
         plugin_files = _resolve_plugin_paths(written, origin)
@@ -47,7 +64,7 @@ def load(source: ConfigSource = None, overrides: Mapping[str, Any] | None = None
             require_key(key, schema)
         written = _resolve_paths(written, origin.file.parent)
         document = keys.changed(written, origin.overrides, schema) | {"plugins": plugin_files}
-        document = _call_data_functions(_resolve_paths(document, Path.cwd()), schema, origin)
+        document = _call_data_functions(_resolve_paths(document, Path.cwd()), schema, origin, calls)
         config = _validate(document, schema)
         config = _drop_settings_after_switch(config, written, origin)
         rules.check(config, config.problem())
@@ -149,27 +166,12 @@ def _read_source(source: ConfigSource, overrides: Document) -> tuple[Document, O
     return {"name": file.stem} | _remove_defaults(sections), replace(origin, overrides=overrides)
 
 
-def _call_data_functions(document: Document, schema: type[Config], origin: Origin) -> Document:
+def _call_data_functions(document: Document, schema: type[Config], origin: Origin, calls: DataCalls) -> Document:
     data = document.get("data")
     if not isinstance(data, dict) or not any(map(is_function, data.values())):
         return document
-    functions = {key: value for key, value in data.items() if is_function(value)}
-    named = {value for key, value in functions.items() if origin.is_overridden(f"data.{key}")}
-    for key, value in functions.items():
-        if value not in named and _is_stored(origin):
-            raise SettingError(
-                f"data.{key}",
-                f"a stored config never calls a data function by itself. If you trust it, add data.{key}={value}.",
-            )
     _validate(document | {"data": {"source": "arrays"} | data}, schema)  # A typing mistake need not wait for the data.
-    return _resolve_paths(document | {"data": call_data_functions(data, origin.held)}, Path.cwd())
-
-
-def _is_stored(origin: Origin) -> bool:
-    """Return whether a config is the file that a command reads when it is given the folder of a run or a study."""
-    marks = ("result.json", "preprocessing.json", "*/preprocessing.json")
-    is_run = origin.file.name == "config.yaml" and any(any(origin.file.parent.glob(mark)) for mark in marks)
-    return is_run or origin.file.name == "best.yaml"
+    return _resolve_paths(document | {"data": call_data_functions(data, origin.held, calls)}, Path.cwd())
 
 
 def _remove_defaults(document: Document) -> Document:

@@ -27,7 +27,7 @@ def read_arrays(data: Data) -> Source:
             if is_held(path):
                 given = objects.find(path, f"data.{setting}")
                 path = "data" if split == "train" else f"data.{setting}"
-                source.parts[split] = _make_examples(*read_pair(given, path, source.notes), path, task, source.notes)
+                source.parts[split] = make_examples(*read_pair(given, path, source.notes), path, task, source.notes)
             else:
                 source.parts[split] = read_labelled(Path(path), task, source.notes)
             task = "regression" if source.parts[split].y.ndim == 2 else "classification"
@@ -38,10 +38,10 @@ def read_arrays(data: Data) -> Source:
 
 
 def read_labelled(path: Path, task: str | None, notes: list[str]) -> Examples:
-    return _make_examples(_read_array(path, "x"), _read_array(path, "y"), path, task, notes)
+    return make_examples(_read_array(path, "x"), _read_array(path, "y"), path, task, notes)
 
 
-def _make_examples(x: np.ndarray, y: np.ndarray, path: Path | str, task: str | None, notes: list[str]) -> Examples:
+def make_examples(x: np.ndarray, y: np.ndarray, path: Path | str, task: str | None, notes: list[str]) -> Examples:
     x = arrange_inputs(x, path)
     if y.ndim not in (1, 2) or len(y) != len(x) or not y.size:
         raise UserError(

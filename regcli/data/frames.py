@@ -26,7 +26,7 @@ from regcli.errors import UserError
 def read_frames(data: Data) -> Source:
     """Return the examples of a table source, some or all of whose splits are frames."""
     frames = {
-        setting: _join_targets(objects.find(name, f"data.{setting}"), data.target or (), f"data.{setting}")
+        setting: join_targets(objects.find(name, f"data.{setting}"), data.target or (), f"data.{setting}")
         for setting in SPLIT_SETTINGS.values()
         if is_held(name := getattr(data, setting))
     }
@@ -71,7 +71,7 @@ def _drop_suffix(text: str) -> str:
     return text.replace(" frame.parquet", " frame")
 
 
-def _join_targets(given: Any, targets: Sequence[str], key: str) -> Any:
+def join_targets(given: Any, targets: Sequence[str], key: str) -> Any:
     """Return a frame as it is, or a pair (frame, y) as one frame. Their rows are matched by position."""
     if objects.is_frame(given):
         return given

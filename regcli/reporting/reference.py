@@ -6,6 +6,7 @@ from typing import Any, Literal, get_args, get_origin
 from pydantic.fields import FieldInfo
 
 from regcli.config import keys
+from regcli.config.data_objects import FUNCTION_PATTERN
 from regcli.config.load import format_value
 from regcli.config.schema import Config
 from regcli.errors import UserError, suggest
@@ -117,6 +118,11 @@ def json_schema() -> dict[str, Any]:
     for about in schema["$defs"]["Data"]["properties"].values():
         if any(option.get("type") == "array" for option in about.get("anyOf", ())):
             about["anyOf"].append({"type": "string"})  # A list of one name may be written as that name.
+    data, function = schema["$defs"]["Data"], {"type": "string", "pattern": FUNCTION_PATTERN}
+    source = data["properties"]["source"]
+    source["anyOf"] = [{"type": source.pop("type"), "enum": source.pop("enum")}, function]
+    # A data function says by itself what kind of source it is.
+    data["anyOf"] = [{"required": data.pop("required")}, {"required": ["path"], "properties": {"path": function}}]
     for key in ("val", "test"):
         schema["$defs"]["Data"]["properties"][key]["anyOf"] = [
             {"type": "number", "minimum": 0, "exclusiveMaximum": 1},
