@@ -1,5 +1,6 @@
 """Documentation generated from the schema: `regcli explain`, the config reference and the JSON Schema."""
 
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any, Literal, get_args, get_origin
 
@@ -9,16 +10,28 @@ from regcli.config import keys
 from regcli.config.data_objects import FUNCTION_PATTERN
 from regcli.config.load import format_value
 from regcli.config.schema import Config
-from regcli.errors import UserError, suggest
+from regcli.errors import UserError, nearest
 from regcli.regularizers import REGULARIZERS, Regularizer
+from regcli.reporting.glossary import GLOSSARY, Rows
 
 
-def describe_regularizer(name: str, types: Mapping[str, type[Regularizer]] = REGULARIZERS) -> list[tuple[str, str]]:
-    """Return the rows that `regcli explain` shows for one regularizer."""
-    name = name.lower().replace("-", "_").removeprefix("regularizers.")
-    if name not in types:
-        hint = " For a plugin's, name its config with --config." if types is REGULARIZERS else ""
-        raise UserError(f'Unknown regularizer "{name}". {suggest(name, types)}{hint}')
+def describe_topic(words: str, types: Mapping[str, type[Regularizer]] = REGULARIZERS) -> tuple[str, Rows]:
+    """Return the name and the rows that `regcli explain` shows for a regularizer, verdict, cause or search method."""
+    words = words.removeprefix("regularizers.")
+    names = {_simplify(name): name for name in (*GLOSSARY, *types)}
+    if name := names.get(_simplify(words)):
+        return name, _describe_regularizer(name, types) if name in types else GLOSSARY[name]
+    near = nearest(_simplify(words), names)
+    fix = f'Did you mean "{names[near]}"?' if near else "`regcli explain` lists them all."
+    hint = " For a plugin's regularizer, name its config with --config." if types is REGULARIZERS and not near else ""
+    raise UserError(f'Unknown regularizer, verdict, cause or search method "{words}". {fix}{hint}')
+
+
+def _simplify(name: str) -> str:
+    return re.sub(r"[-_\s]+", " ", name.lower())
+
+
+def _describe_regularizer(name: str, types: Mapping[str, type[Regularizer]]) -> Rows:
     card = types[name].card
     rows = [
         ("What it does", card.does),
