@@ -183,7 +183,7 @@ def test_a_result_shows_itself_briefly():
     score = f"{result.best.val['accuracy']:.4g}"
     assert f"val accuracy {score}" in repr(result) and len(repr(result)) < 120 and str(result) == repr(result)
     html = result.model_copy(update={"notes": ["<script>"]})._repr_html_()
-    assert f"<td>{score}</td>" in html and "&lt;script&gt;" in html
+    assert f"{result.best.val['accuracy']:.1%}</td>" in html and "&lt;script&gt;" in html
     stored = pl.read_csv(Path(result.path, "metrics.csv"))
     assert result.table().equals(stored)
     lines = result.plot("accuracy", Figure().subplots()).lines

@@ -31,8 +31,8 @@ def test_a_run_leads_with_its_conclusion():
     result = train(DIGITS, {"train.epochs": 80, "data.limit": 30, "model.width": 128})
     regcli.report(result.path, output="report.html", figures="figures", figure_format="png")
     assert re.search(r'class="lead">(.*?)\.', Path("report.html").read_text())[1] == "The model overfits"
-    assert figures() == ["loss", "accuracy", "confusion", "mistakes", "calibration", "weights", "layers"]
-    assert [file.read_bytes()[1:4] for file in Path("figures").iterdir()] == [b"PNG"] * 7
+    assert figures() == ["loss", "accuracy", "sparsity", "confusion", "mistakes", "calibration", "weights", "layers"]
+    assert [file.read_bytes()[1:4] for file in Path("figures").iterdir()] == [b"PNG"] * 8
     regcli.report(train(ROOT / "configs/polynomial.yaml", {"train.epochs": 20}).path, output="report.html")
     assert "fit" in figures()
 
@@ -92,7 +92,9 @@ def test_a_whole_folder_in_a_browser():
     regcli.tune(DIGITS, trials=4, **HERE)
     regcli.report("runs", output="report.html")
     page = Path("report.html").read_text()
-    assert {"ranking", "effects-alone", "effects-left_out", "sweep", "search", "settings-1"} <= set(figures())
+    assert {"ranking", "effects-alone", "effects-left_out", "sweep", "last-epoch", "search", "settings-1"} <= set(
+        figures()
+    )
     assert html.escape("<script>alert(2)") in page
     assert not re.search(r'<script|(src|href)="(?!data:)', page)
     assert str(Path.cwd()) not in page

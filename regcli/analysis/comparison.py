@@ -12,7 +12,7 @@ from regcli.analysis.metrics import direction
 from regcli.errors import UserError, counted
 from regcli.store.finding import Found, find
 from regcli.store.folder import RunFolder, deciding_settings
-from regcli.store.records import Number, Record, Result
+from regcli.store.records import Number, Record, Result, Viewable
 from regcli.store.studies import (
     PILOT_FOLDER,
     AblationStudy,
@@ -44,7 +44,7 @@ class Group(Record):
     confirmed: bool = True  # false for a search's trial or an unfinished study, whose score may be luck
 
 
-class Comparison(Record):
+class Comparison(Viewable):
     groups: list[Group]
     problems: list[str]
 

@@ -21,6 +21,7 @@ IMAGE_SOURCES = ("digits", *PUBLISHED_SETS, "folder", *SYNTHETIC_SOURCES)
 Source = Literal[
     "digits",
     "curve",
+    "moons",
     "mnist",
     "fashion_mnist",
     "cifar10",

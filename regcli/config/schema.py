@@ -313,7 +313,7 @@ class Config(Settings):
     def problem(self, **known: bool | None) -> Problem:
         """Return the facts about the problem that the config gives, updated with those `known` from the data."""
         source, task = self.data.source, self.data.task
-        if source in ("digits", *PUBLISHED_SETS, "curve", *SYNTHETIC_SOURCES):
+        if source in ("digits", *PUBLISHED_SETS, "curve", "moons", *SYNTHETIC_SOURCES):
             task = "regression" if source in ("curve", "mujoco") else "classification"
         facts = {
             "images": None if source == "arrays" else source in IMAGE_SOURCES,

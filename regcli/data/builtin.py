@@ -1,4 +1,4 @@
-"""The sources that need no data from the user: digits, curve and torchvision's sets."""
+"""The sources that need no data from the user: digits, curve, moons and torchvision's sets."""
 
 import contextlib
 import gzip
@@ -35,6 +35,18 @@ def read_curve(data: Data) -> Source:
     x = random.uniform(-1, 1, (1500, 1))
     y = np.sin(np.pi * x) + random.normal(0, 0.3, x.shape)
     return Source({"train": Examples(x, y, digest(x, y), digest(x, y), strata=x)}, targets=["y"])
+
+
+def read_moons(data: Data) -> Source:
+    """Return points of two interleaved half circles, with noise of σ 0.3 that makes the classes overlap."""
+    random = stream(0, "moons")
+    is_lower = np.arange(4000) % 2 == 1
+    angles = random.uniform(0, np.pi, len(is_lower))
+    x = np.c_[np.cos(angles), np.sin(angles)]
+    x[is_lower] = (1, 0.5) - x[is_lower]
+    x += random.normal(0, 0.3, x.shape)
+    y = np.where(is_lower, "lower", "upper")
+    return Source({"train": Examples(x, y, digest(x, y), digest(x, y))})
 
 
 def read_digits(data: Data) -> Source:

@@ -26,6 +26,7 @@ from regcli.store.records import Finding
 READERS = {
     "digits": ("builtin", "read_digits"),
     "curve": ("builtin", "read_curve"),
+    "moons": ("builtin", "read_moons"),
     **dict.fromkeys(PUBLISHED_SETS, ("builtin", "read_published")),
     "folder": ("images.folders", "read_folder"),
     "table": ("tables.source", "read_tables"),

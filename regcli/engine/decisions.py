@@ -26,7 +26,8 @@ def calibrate(run: Run, outputs: dict[str, np.ndarray]) -> Run:
             continue
         calibration = fit_calibration(arrays[epoch], y)
         arrays[f"{epoch}_train"] = calibration.apply(arrays[f"{epoch}_train"])
-        outputs[f"test.{epoch}"] = calibration.apply(outputs[f"test.{epoch}"])
+        for name in outputs.keys() & {f"test.{epoch}", f"boundary.{epoch}"}:
+            outputs[name] = calibration.apply(outputs[name])
         if epoch == "best":
             arrays["best"] = calibration.apply(arrays["best"])
             progress.best_weights["calibrate.scale"].mul_(calibration.scale)

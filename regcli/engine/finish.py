@@ -9,7 +9,7 @@ from regcli.config.schema import CLASS_METRICS, REGRESSION_METRICS
 from regcli.engine.decisions import calibrate, describe_decision
 from regcli.engine.evaluate import predict
 from regcli.engine.evidence import gather_evidence
-from regcli.engine.illustrations import fitted_curve, illustrations
+from regcli.engine.illustrations import epoch_illustrations, fitted_curve, illustrations
 from regcli.engine.run import Run
 from regcli.engine.tensor_files import write_tensors
 from regcli.models.build import count_parameters
@@ -25,11 +25,13 @@ def finish(run: Run) -> None:
     outcomes: dict[str, np.ndarray] = {}
     if ended_well:
         outcomes |= {"test.last": predict(run, run.loaders.test)} | fitted_curve(run, "last")
+        outcomes |= epoch_illustrations(run, "last")
     if progress.best_epoch:
         run.state.eval_model.load_state_dict(progress.best_weights)
         outcomes["test.best"] = (
             outcomes["test.last"] if progress.best_epoch == epochs else predict(run, run.loaders.test)
         )
+        outcomes |= epoch_illustrations(run, "best")
     run = calibrate(run, outcomes)
 
     last = best = None

@@ -9,9 +9,13 @@ from torch import Tensor, nn
 from regcli.analysis.metrics import confidences, predicted_classes
 from regcli.data.scaling import unscale_feature
 from regcli.engine.run import Run
+from regcli.models.build import weights_of
 from regcli.models.tracing import weight_layers
 
 MISTAKES_KEPT, MISTAKE_SIDE = 16, 128
+BOUNDARY_SIDE, MOST_BOUNDARY_CLASSES = 64, 10
+WEIGHT_POWERS = np.linspace(-8, 2, 61)  # the edges of the histogram of absolute weights, as powers of ten
+MOST_WEIGHTS_COUNTED = 1_000_000
 
 
 def illustrations(run: Run) -> dict[str, np.ndarray]:
@@ -37,6 +41,47 @@ def fitted_curve(run: Run, name: str) -> dict[str, np.ndarray]:
         f"curve.{label}": np.c_[unscale_feature(pairs[:, 0], 0, preprocessing), pairs[:, 1]]
         for label, pairs in points.items()
     }
+
+
+def epoch_illustrations(run: Run, epoch: str) -> dict[str, np.ndarray]:
+    """Return what a report draws of both the "best" and the "last" weights, whichever the model holds now."""
+    return _decision_boundary(run, epoch) | _count_weight_sizes(run, epoch)
+
+
+@torch.no_grad()
+def _decision_boundary(run: Run, epoch: str) -> dict[str, np.ndarray]:
+    """For a classifier of two numbers, return its outputs on a grid over the inputs, and some training examples."""
+    preprocessing = run.preprocessing
+    has_two_numbers = preprocessing.shape == (2,) and len(preprocessing.ranges) == 2
+    if not has_two_numbers or not 2 <= len(preprocessing.classes) <= MOST_BOUNDARY_CLASSES:
+        return {}
+    sample = run.loaders.train_sample.split.sample(300)
+    x = sample.x[sample.rows]
+    margin = 0.1 * np.ptp(x, axis=0) + 0.01
+    axes = np.linspace(x.min(0) - margin, x.max(0) + margin, BOUNDARY_SIDE)
+    grid = torch.tensor(np.dstack(np.meshgrid(*axes.T)).reshape(-1, 2), device=run.loaders.val.device).float()
+    outputs = torch.cat([run.state.eval_model(batch) for batch in grid.split(run.eval_batch_size)])
+
+    def unscale(points: np.ndarray) -> np.ndarray:
+        return np.stack([unscale_feature(values, place, preprocessing) for place, values in enumerate(points.T)])
+
+    return {
+        f"boundary.{epoch}": outputs.float().cpu().numpy(),
+        "boundary.axes": unscale(axes),
+        "boundary.x": unscale(x).T,
+        "boundary.y": sample.y,
+    }
+
+
+def _count_weight_sizes(run: Run, epoch: str) -> dict[str, np.ndarray]:
+    """Return a histogram of the weights that penalties act on. A large network's are sampled."""
+    weights = [weight.detach().flatten() for weight in weights_of(run.state.eval_model)]
+    if not weights:
+        return {}
+    step = math.ceil(sum(map(len, weights)) / MOST_WEIGHTS_COUNTED)
+    sizes = torch.cat([weight[::step] for weight in weights]).abs().float().cpu().numpy()
+    powers = np.log10(sizes.clip(1e-30)).clip(WEIGHT_POWERS[0], WEIGHT_POWERS[-1])
+    return {f"weight_sizes.{epoch}": np.histogram(powers, WEIGHT_POWERS)[0], "weight_sizes.powers": WEIGHT_POWERS}
 
 
 def _worst_mistakes(run: Run) -> dict[str, np.ndarray]:

@@ -1,20 +1,30 @@
 """The sections of a report on other tools' logs: an overview of all of them, and then one section for each."""
 
+import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import cycle
 from pathlib import Path
 
-import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from regcli.reporting.drawing import BAD, GOOD, GREY, TRAIN, VAL, Drawing, add_legend, new_figure, use_log_scale
-from regcli.reporting.page import VERDICTS, Section
+from regcli.reporting.drawing import (
+    COLOURS,
+    GOOD,
+    GREY,
+    TRAIN,
+    VAL,
+    Drawing,
+    add_legend,
+    new_figure,
+    use_log_scale_if_wide,
+)
+from regcli.reporting.sections import Section, log_section
 from regcli.reporting.tables import TextTable
 from regcli.studies.log_diagnosis import LogCurve, LogDiagnosis
 
 MAX_DETAILED_LOGS, MAX_OVERLAID_LOGS = 20, 12
-COLOURS = (TRAIN, VAL, GOOD, BAD, "#CC79A7", "#56B4E9")
 
 
 def build_log_sections(logs: Sequence[LogDiagnosis]) -> Iterator[Section]:
@@ -22,21 +32,14 @@ def build_log_sections(logs: Sequence[LogDiagnosis]) -> Iterator[Section]:
     if len(logs) > 1:
         yield _build_overview(logs, names)
     for log, name in list(zip(logs, names))[:MAX_DETAILED_LOGS]:
-        yield Section(
-            name,
-            [f"{VERDICTS.get(log.verdict, 'The log does not allow a verdict.')} {log.summary}"],
-            points=[
-                *(f"{cause.cause.capitalize()}: {cause.evidence}." for cause in log.causes),
-                *log.remarks,
-                *(f"Advice (untested): {advice.text}." for advice in log.advice),
-                *(f"This log cannot show {limit[0].lower()}{limit[1:]}" for limit in log.limits),
-                " ".join(log.notes),
-            ],
-            drawings=[draw_log_curve(log, curve) for curve in log.curves],
-        )
+        yield replace(log_section(log, name), drawings=list(log_figures(log)))
 
 
-def draw_log_curve(log: LogDiagnosis, curve: LogCurve) -> Drawing:
+def log_figures(log: LogDiagnosis) -> Iterator[Drawing]:
+    return (_draw_log_curve(log, curve) for curve in log.curves)
+
+
+def _draw_log_curve(log: LogDiagnosis, curve: LogCurve) -> Drawing:
     figure, axes = new_figure()
     marker = "o" if len(log.positions) < 6 else ""
     for values, name, colour in ((curve.train, "training", TRAIN), (curve.val, "validation", VAL)):
@@ -49,17 +52,16 @@ def draw_log_curve(log: LogDiagnosis, curve: LogCurve) -> Drawing:
         if log.wasted:
             axes.axvspan(log.best, log.best + log.wasted, color=GREY, alpha=0.08, linewidth=0)
             caption += f" The shaded {log.unit}s brought no better validation {log.best_by}."
-    _finish_axes(axes, log.unit, curve.name, [*(curve.train or ()), *(curve.val or ())])
+    _finish_axes(axes, log.unit, curve.name)
     add_legend(figure)
-    return Drawing("log-curve", caption, figure)
+    return Drawing(re.sub(r"\W+", "_", curve.name)[:40], caption, figure)
 
 
-def _finish_axes(axes: Axes, unit: str, name: str, values: Sequence[float]) -> None:
+def _finish_axes(axes: Axes, unit: str, name: str) -> None:
     axes.set(xlabel=unit, ylabel=name)
     axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
-    finite = np.array(values)[np.isfinite(values)]
-    if "loss" in name and len(finite) and 0 < 5 * finite.min() < finite.max():
-        use_log_scale(axes, "y")
+    if "loss" in name:
+        use_log_scale_if_wide(axes)
 
 
 def _shorten_paths(paths: Sequence[str]) -> list[str]:
@@ -104,7 +106,7 @@ def _draw_overlays(logs: Sequence[LogDiagnosis], names: Sequence[str]) -> Iterat
             axes.plot(log.positions, values, color=colour, linestyle=dashes)[0]
             for (_, log, values), (colour, dashes) in zip(shown, styles)
         ]
-        _finish_axes(axes, unit, f"validation {quantity}", [value for *_, values in shown for value in values])
+        _finish_axes(axes, unit, f"validation {quantity}")
         figure.legend(handles, [name[-55:] for name, *_ in shown], loc="outside lower center", fontsize=8)
         some = f" of the first {len(shown)} logs" if len(lines) > len(shown) else " of each log"
         yield Drawing("logs", f"The validation {quantity}{some}. Levels compare only on the same data.", figure)

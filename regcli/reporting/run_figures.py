@@ -23,13 +23,13 @@ from regcli.reporting.drawing import (
     use_log_scale,
     wrap_label,
 )
+from regcli.reporting.model_figures import Arrays, Network, network_figures
 from regcli.reporting.positive_class import positive_class_figures
 from regcli.reporting.sentences import metric_name
 from regcli.store.folder import RunFolder
 from regcli.store.records import Epoch, Result
 
 MOST_CLASSES = 12  # in a confusion matrix
-Arrays = dict[str, np.ndarray]
 
 
 def run_figures(result: Result, siblings: Sequence[Result] = ()) -> Iterator[Drawing]:
@@ -43,6 +43,10 @@ def run_figures(result: Result, siblings: Sequence[Result] = ()) -> Iterator[Dra
     scorer = stored_scorer(result, stored)
     if "curve.fit" in stored:
         yield _draw_fitted_curve(stored, scorer)
+    networks = [Network(f"best epoch, {result.best.epoch}", result, stored, "best")]
+    if result.epochs > result.best.epoch:
+        networks.append(Network(f"last epoch, {result.epochs}", result, stored, "last"))
+    yield from network_figures(networks, "of the network")
     if len(stored["val.y"]) and result.classes:
         predicted, confidence = predicted_classes(stored["val.best"], scorer.offsets), confidences(stored["val.best"])
         yield _draw_confusion(result.classes, predicted, stored["val.y"])
@@ -88,7 +92,8 @@ def _draw_curves(result: Result, history: list[Epoch], metric: str) -> Drawing:
     add_legend(figure)
     caption = "Both splits are scored without augmentation, dropout or penalties. A gap that widens is overfitting."
     if metric != "loss":
-        caption = "The best epoch is picked on this curve, and its weights are kept."
+        curve = "the loss" if result.config["train"].get("select") == "loss" else "this curve"
+        caption = f"The best epoch is picked on {curve}, and its weights are kept."
     return Drawing(metric, f"The {metric_name(metric)} by epoch. {caption}", figure)
 
 

@@ -3,7 +3,7 @@
 from typing import Any, Literal
 
 from regcli.store.effects import Effect
-from regcli.store.records import Cause, Finding, Number, Record, Verdict
+from regcli.store.records import Cause, Finding, Number, Record, Verdict, Viewable
 
 SUSPECTS_FILE = "suspects.csv"
 SUSPECT_IMAGES_FILE = "suspects.safetensors"
@@ -85,7 +85,7 @@ class Recommendation(Record):
     test: Effect | None  # None without test data
 
 
-class DiagnosisFindings(Record):
+class DiagnosisFindings(Viewable):
     verdict: Verdict | Literal["inconclusive"]
     best_epoch: int | None
     causes: list[Cause]
@@ -108,6 +108,3 @@ class DiagnosisFindings(Record):
     runs: int = 0
     minutes: float  # the budget
     seconds: float = 0.0
-
-    def __repr__(self) -> str:
-        return f"DiagnosisFindings({self.path!r}: {self.verdict}, causes {[cause.cause for cause in self.causes]})"

@@ -78,6 +78,13 @@ def is_run_or_study(folder: Path) -> bool:
     return any((folder / name).exists() for name in ("preprocessing.json", "result.json", "study.json"))
 
 
+def read_curves(result: Result) -> list[Epoch]:
+    """Return the history of a run, which a failed one does not have."""
+    if result.status == "failed":
+        raise UserError(f"{result.path} failed, so it has no curves: {result.error}")
+    return RunFolder(Path(result.path)).read_history()
+
+
 def try_lock(folder: Path, held: ExitStack, wait: bool = False) -> bool:
     """Lock the folder until `held` closes, or return False. The system frees the lock however the process ends."""
     folder.mkdir(parents=True, exist_ok=True)

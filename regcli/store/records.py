@@ -1,11 +1,10 @@
 """The typed records that a run's `result.json` holds."""
 
 import math
+from types import ModuleType
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, field_validator
-
-from regcli.store import result_views
 
 if TYPE_CHECKING:
     import polars as pl
@@ -20,6 +19,33 @@ Verdict = Literal["overfitting", "underfitting", "still_improving", "good_fit", 
 
 class Record(BaseModel):
     model_config = ConfigDict(frozen=True, defer_build=True)
+
+
+class Viewable(Record):
+    """A record that the Python functions return. It prints as one line, and shows its findings in a notebook."""
+
+    def table(self) -> "pl.DataFrame":
+        """Return the record's numbers: a row for each epoch, value, effect, trial, option or setting."""
+        return _import_views().tabulate(self)
+
+    def plot(self, figure: str | None = None) -> "Axes":
+        """Draw the main figure, or the report's figure of this name. Return the axes."""
+        return _import_views().plot(self, figure)
+
+    def __repr__(self) -> str:
+        return _import_views().summarize(self)
+
+    __str__ = __repr__
+
+    def _repr_html_(self) -> str:
+        return _import_views().render_html(self)
+
+
+def _import_views() -> ModuleType:
+    """Return the module that shows records. It uses the report's sentences and figures, so it is in a later layer."""
+    from regcli.reporting import views
+
+    return views
 
 
 class Snapshot(Record):
@@ -109,7 +135,7 @@ class Environment(Record):
     seats: int = 1  # the size of the stack; 1 for a run that trains alone
 
 
-class Result(Record):
+class Result(Viewable):
     format: Literal[1, 2] = 2
     status: Literal["done", "diverged", "failed"]
     path: str
@@ -147,18 +173,9 @@ class Result(Record):
             raise ValueError("lacks a section")
         return config
 
-    def table(self) -> "pl.DataFrame":
-        """Return the scores of every epoch, with the columns of metrics.csv."""
-        return result_views.tabulate(self)
+    def plot(self, figure: str | None = None, ax: "Axes | None" = None, label: str = "") -> "Axes":
+        """Draw the curves of a metric (default: the loss), or another figure of the report. Return the axes.
 
-    def plot(self, metric: str = "loss", ax: "Axes | None" = None, label: str = "") -> "Axes":
-        """Draw the training and validation curves, with a star at the best epoch. Pass `ax` to overlay several runs."""
-        return result_views.plot_curves(self, metric, ax, label)
-
-    def __repr__(self) -> str:
-        return result_views.summarize(self)
-
-    __str__ = __repr__
-
-    def _repr_html_(self) -> str:
-        return result_views.render_html(self)
+        Pass `ax` and `label` to overlay the curves of several runs.
+        """
+        return _import_views().plot(self, figure, ax, label)

@@ -10,7 +10,7 @@ from regcli.store import atomic
 from regcli.store.diagnosis import DiagnosisFindings, Subset
 from regcli.store.effects import Effect
 from regcli.store.folder import read_record, write_record
-from regcli.store.records import Number, Record
+from regcli.store.records import Number, Record, Viewable
 
 STUDY_FILE = "study.json"
 BEST_CONFIG_FILE = "best.yaml"
@@ -41,7 +41,7 @@ class Arguments(Record):
         return all((getattr(self, name) or 0) >= (getattr(earlier, name) or 0) for name in budgets - {"timeout"})
 
 
-class Study(Record):
+class Study(Viewable):
     """What all kinds of study record."""
 
     format: Literal[1, 2] = 2
@@ -123,6 +123,7 @@ class Point(Record):
     low: Number
     high: Number
     last: Number  # the validation score of the last epoch
+    last_train: Number = math.nan  # the training score of the last epoch; not in format 1
     diverged: int
     against_best: Effect | None
 

@@ -20,7 +20,7 @@ from regcli.analysis.log_sentences import (
 from regcli.data.logs import RUN_FILES, is_log
 from regcli.data.logs.reading import Quantity, read_log
 from regcli.errors import UserError
-from regcli.store.records import Advice, Cause, Number, Record
+from regcli.store.records import Advice, Cause, Number, Record, Viewable
 
 MAX_POINTS = 1000  # that a record keeps of each curve
 
@@ -33,7 +33,7 @@ class LogCurve(Record):
     val: list[Number] | None
 
 
-class LogDiagnosis(Record):
+class LogDiagnosis(Viewable):
     verdict: LogVerdict
     best_epoch: int | float | None  # counted from 1; None without validation data, or if the log counts only steps
     causes: list[Cause]
@@ -52,9 +52,6 @@ class LogDiagnosis(Record):
     wasted: int | float  # the training that came after the best point
     positions: list[int | float]
     curves: list[LogCurve]
-
-    def __repr__(self) -> str:
-        return f"LogDiagnosis({self.log!r}: {self.verdict}, best {self.unit} {self.best})"
 
 
 def diagnose_log(source: object) -> LogDiagnosis:

@@ -82,6 +82,7 @@ def _make_point(value: Any, arm: Arm, best: Arm, metric: str, against_best: Effe
         low=low,
         high=high,
         last=Arm(arm.results, at_best=False).on_scale_of(best).score(metric),
+        last_train=arm.mean_of("last", "train", metric),
         diverged=arm.diverged,
         against_best=against_best,
     )
