@@ -12,8 +12,9 @@ demo: $(VENV)/.installed
 	$(BIN)/regcli train regcli/config/quickstart.yaml regularizers.augmentation=true
 	$(BIN)/regcli compare runs/quickstart-* --test
 
+# Two tests run at once, so torch's threads must sleep while they wait for each other.
 test: $(VENV)/.installed-dev
-	$(BIN)/pytest
+	OMP_WAIT_POLICY=passive $(BIN)/pytest -n 2
 
 # The core tests, with the lowest version of each dependency that pyproject.toml allows.
 test-lowest:

@@ -164,13 +164,14 @@ def private_cluster():
 
 
 def lost_node_and_driver():
-    # Runs that outlast one checkpoint on any machine, and cost it nothing.
+    # The runs crawl while this file exists, so that they outlast a checkpoint and a node's start on any machine.
+    (brake := Path("brake").resolve()).touch()
     pause = (
-        "import time\nclass Pause(nn.Flatten):\n    def forward(self, x):\n"
-        "        time.sleep(0.02 * self.training)\n        return super().forward(x)\n"
+        "import os, time\nclass Pause(nn.Flatten):\n    def forward(self, x):\n"
+        f"        time.sleep(0.5 * self.training * os.path.exists({str(brake)!r}))\n        return super().forward(x)\n"
     )
     Path("slow.py").write_text(Path("net.py").read_text().replace("nn.Flatten", "Pause") + pause)
-    study = ["sweep", "regularizers.dropout=0,0.2", "model=slow.py:net", "train.epochs=36", "--seeds", "2", "--json"]
+    study = ["sweep", "regularizers.dropout=0,0.2", "model=slow.py:net", "train.epochs=60", "--seeds", "2", "--json"]
 
     def checkpoints():
         return list(Path("runs").glob("*/*/checkpoint.safetensors"))
@@ -183,8 +184,9 @@ def lost_node_and_driver():
         driver = start(*study, "--cluster", ADDRESS)
         with node(*SECOND):  # it joins late, takes a run, and is killed
             wait_for(lambda: len(checkpoints()) == 2)
+        brake.unlink()
         assert finish(driver).count("Resuming") >= 2
-    finish(start(*study, "--runs", "here", "--workers", "4"))
+    finish(start(*study, "--runs", "here", "--workers", "1"))
     assert read_files("runs") == read_files("here")
     there, here = (json.loads(next(Path(runs).glob("*/study.json")).read_text()) for runs in ("runs", "here"))
     assert there["points"] == here["points"]

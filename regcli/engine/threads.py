@@ -20,7 +20,7 @@ Output = TypeVar("Output")
 class _Pools(NamedTuple):
     workers: ThreadPoolExecutor
     prefetcher: ThreadPoolExecutor
-    count: int
+    size: int
 
 
 _pools: ContextVar[_Pools | None] = ContextVar("pools", default=None)
@@ -57,7 +57,7 @@ def parallel_map(function: Callable[[Item], Output], items: Iterable[Item]) -> I
     pending: deque[Future[Output]] = deque()
     for item in items:
         pending.append(pools.workers.submit(call, item))
-        if len(pending) > 4 * pools.count:  # Only a few items are in memory at once.
+        if len(pending) > 4 * pools.size:  # Only a few items are in memory at once.
             yield pending.popleft().result()
     while pending:
         yield pending.popleft().result()

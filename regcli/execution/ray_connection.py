@@ -65,7 +65,7 @@ def connect(address: str, cpus: int, held: ExitStack) -> Any:
 
 def _forget_token() -> None:
     """Make Ray read the token again. It keeps one for the whole process, but each private cluster has its own."""
-    from ray._raylet import AuthenticationTokenLoader
+    from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
     AuthenticationTokenLoader.instance().reset_cache()
 

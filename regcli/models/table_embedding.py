@@ -91,9 +91,8 @@ class TableEmbedding(nn.Module):
         """Place the bins of each number at the quantiles of these training inputs."""
         if not self.layout.numbers:
             return
-        values = torch.from_numpy(
-            np.sort(x[np.ix_(rows[:: math.ceil(len(rows) / QUANTILE_SAMPLE)], list(self.layout.numbers))].T)
-        )
+        sample = rows[:: math.ceil(len(rows) / QUANTILE_SAMPLE)]
+        values = torch.from_numpy(np.sort(x[sample[:, None], np.array(self.layout.numbers)].T))
         edges = values[:, torch.linspace(0, values.shape[1] - 1, BINS + 1).round().long()]
         widths = edges.diff()
         self.bin_slope.copy_(torch.where(widths > 1e-6, 1 / widths, 0))  # an empty bin gives a constant 0
