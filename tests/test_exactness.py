@@ -17,7 +17,7 @@ from regcli import UserError
 from regcli.config.load import load
 from regcli.engine.batches import Batch, BatchLoader, Inputs
 from regcli.engine.losses import cross_entropy
-from regcli.engine.optimizers import Optimizer, lr_factor
+from regcli.engine.optimizers import Optimizer, lr_factor, orthogonalize
 from regcli.engine.state import TrainState
 from regcli.engine.step import train_step
 from regcli.models.build import build_network, hidden_weights, weights_of
@@ -282,6 +282,12 @@ def test_a_block_of_two_convolutions_pools_after_the_second():
     assert built({"model.convolutions": 1})[0] == built({})[0] != config
     with pytest.raises(UserError, match=r"model\.convolutions"):
         built({"model": {"name": "mlp", "convolutions": 2}})
+
+
+@pytest.mark.parametrize("shape", [(64, 576), (576, 64), (3, 16, 100)])
+def test_orthogonalizing_through_the_gram_matrix_changes_only_the_rounding(shape):
+    matrix = torch.randn(shape, generator=torch.Generator().manual_seed(0)) * torch.logspace(0, -4, shape[-2])[:, None]
+    torch.testing.assert_close(orthogonalize(matrix), orthogonalize(matrix.double()).float(), atol=1e-3, rtol=0)
 
 
 def test_parameter_counts():

@@ -87,8 +87,9 @@ def _find_inapplicable_model_settings(config: Config, problem: Problem) -> Itera
         yield "model.strip", "it applies only to your own network, given as FILE.py:FUNCTION"
     if model.keep_weights and not is_in_memory(model.name):
         yield "model.keep_weights", "it applies only to a torch module that is given from Python"
-    if model.convolutions and model.name != "cnn":
-        yield "model.convolutions", "it applies only to a cnn"
+    for key in ("convolutions", "stride"):
+        if getattr(model, key) and model.name != "cnn":
+            yield f"model.{key}", "it applies only to a cnn"
     if model.bins and (model.name != "mlp" or problem.images):
         yield "model.bins", "it applies only to an mlp on rows of numbers"
     if model.mirror and (problem.images is False or problem.classification is False):
@@ -99,6 +100,8 @@ def _find_inapplicable_train_settings(config: Config, problem: Problem) -> Itera
     train = config.train
     if train.momentum and train.optimizer != "sgd":
         yield "train.momentum", f"it applies only to sgd, and the optimizer is {train.optimizer}"
+    if train.start_size and (problem.images is False or config.model.name == "mlp" or config.model.freeze):
+        yield "train.start_size", "it needs a convolutional network that is trained as a whole"
     if train.loss and problem.classification:
         yield "train.loss", "it applies only to regression; classification uses cross-entropy"
     if train.class_weights and problem.classification is False:

@@ -44,8 +44,10 @@ Dimension = Annotated[
 NEUTRAL = {
     "model.bins": 0,
     "model.convolutions": 1,
+    "model.stride": 1,
     "model.unfreeze": 0,
     "model.keep_weights": False,
+    "train.start_size": 1,
 }  # values that are the same as leaving the key out
 
 
@@ -107,6 +109,12 @@ class Model(Settings):
         le=100,
         description="The 3x3 convolutions in each block of a cnn (default: 1). Pooling follows the last one.",
     )
+    stride: int | None = Field(
+        None,
+        ge=1,
+        le=16,
+        description="The stride of a cnn's first convolution (default: 1). 2 leaves a quarter of the work.",
+    )
     bins: int | None = Field(
         None,
         ge=0,
@@ -142,7 +150,7 @@ class Model(Settings):
     def _read_short_form(cls, value: Any) -> Any:
         return {"name": value} if isinstance(value, str) else value
 
-    @field_validator("bins", "convolutions", "unfreeze", "keep_weights")
+    @field_validator("bins", "convolutions", "stride", "unfreeze", "keep_weights")
     @classmethod
     def _treat_neutral_as_absent(cls, value: int | None, field: ValidationInfo) -> int | None:
         return None if value == NEUTRAL[f"model.{field.field_name}"] else value
@@ -180,6 +188,15 @@ class Train(Settings):
             "Default: 0.05, or 0 with a constant schedule."
         ),
     )
+    start_size: float | None = Field(
+        None,
+        gt=0,
+        le=1,
+        description=(
+            "Progressive resizing: the training images start at this fraction of their side, and grow to their full "
+            "size over the first three quarters of the epochs. 0.5 saves about a third of the time."
+        ),
+    )
     loss: Literal["mse", "mae"] | None = Field(
         None,
         description="The regression loss, on standardized targets: mse is ½(ŷ−y)² (the default), and mae is |ŷ−y|.",
@@ -215,6 +232,11 @@ class Train(Settings):
     deterministic: bool = Field(
         False, description="On a GPU, use only kernels that are reproducible bit for bit. CPU runs always are."
     )
+
+    @field_validator("start_size")
+    @classmethod
+    def _treat_full_size_as_absent(cls, value: float | None) -> float | None:
+        return None if value == NEUTRAL["train.start_size"] else value
 
 
 class Tune(Settings):

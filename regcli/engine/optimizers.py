@@ -101,9 +101,19 @@ def orthogonalize(matrix: Tensor) -> Tensor:
         x = x.reshape(-1, shape[-2] // blocks, shape[-1])
     x = x / x.norm(dim=(-2, -1), keepdim=True).clamp_min(1e-7)
     multiply_add = torch.addmm if x.ndim == 2 else torch.baddbmm
-    for _ in range(5):
-        gram = x @ x.mT
-        x = multiply_add(x, multiply_add(gram, gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)
+    if x.dtype == torch.float32 and x.shape[-1] >= 4 * x.shape[-2]:
+        # Each step multiplies x by a square matrix. For a wide x it is cheaper to multiply those with each other.
+        gram, product = x @ x.mT, None
+        for step in range(5):
+            factor = multiply_add(gram, gram, gram, beta=-4.775, alpha=2.0315)
+            factor.diagonal(dim1=-2, dim2=-1).add_(3.4445)
+            product = factor if product is None else factor @ product
+            gram = factor @ gram @ factor if step < 4 else gram
+        x = product @ x
+    else:
+        for _ in range(5):
+            gram = x @ x.mT
+            x = multiply_add(x, multiply_add(gram, gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)
     return x.view(shape).mT if tall else x.view(shape)
 
 

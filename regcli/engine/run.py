@@ -15,7 +15,14 @@ from regcli.config.schema import Config
 from regcli.data.dataset import Dataset
 from regcli.engine import losses
 from regcli.engine.backbone import load_backbone
-from regcli.engine.batches import BatchLoader, Inputs, RenderingLoader, balanced_class_weights, batch_sizes
+from regcli.engine.batches import (
+    BatchLoader,
+    Inputs,
+    RenderingLoader,
+    balanced_class_weights,
+    batch_sizes,
+    training_size,
+)
 from regcli.engine.device import choose_environment
 from regcli.engine.feature_batches import FeatureSource
 from regcli.engine.optimizers import Optimizer, lr_factor
@@ -27,7 +34,7 @@ from regcli.models.build import build_head, build_network, hidden_weights, is_ca
 from regcli.models.foreign import with_published_normalization
 from regcli.models.layers import Calibrate
 from regcli.models.table_embedding import TableEmbedding
-from regcli.models.tracing import measure_cost
+from regcli.models.tracing import measure_cost, require_size
 from regcli.seeds import RandomStreams
 from regcli.store.folder import RunFolder
 from regcli.store.preprocessing import Preprocessing
@@ -94,6 +101,8 @@ def build_run(
 
     _fit_layers(model, config, dataset)
     cost = measure_cost(model, shape, preprocessing.outputs)
+    if train.start_size:
+        require_size(model, (*training_size(config, shape[:2], 0), shape[2]))
     sizes = batch_sizes(len(dataset.train), train.batch_size)
     require_memory(sizes[0] * cost.activations * 8)
     if sizes[0] == 1 and any(isinstance(layer, nn.BatchNorm1d) for layer in model.modules()):

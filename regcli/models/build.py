@@ -133,5 +133,6 @@ def _architecture(config: Config, preprocessing: Preprocessing, streams: RandomS
         streams=streams,
         bins=model.bins or 0,
         convolutions=model.convolutions or 1,
+        stride=model.stride or 1,
         columns=ColumnLayout.of(preprocessing) if model.name == "tabular" else None,
     )

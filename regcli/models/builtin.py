@@ -8,6 +8,7 @@ from functools import partial
 import torch
 from torch import nn
 
+from regcli.errors import SettingError
 from regcli.models.layers import (
     Dropout,
     FlattenPixels,
@@ -40,6 +41,7 @@ class Architecture:
     streams: RandomStreams
     bins: int = 0
     convolutions: int = 1
+    stride: int = 1  # of a cnn's first convolution
     columns: ColumnLayout | None = None  # for the tabular network
 
     def dropout(self, index: int) -> Dropout:
@@ -86,25 +88,29 @@ def _dense_layers(spec: Architecture, features: int, activation: Callable[..., n
 
 def cnn(spec: Architecture) -> Layers:
     height, width, channels = spec.shape
+    stride = spec.stride
+    height, width = height // stride, width // stride
+    if not (height and width):
+        raise SettingError("model.stride", "this is larger than the images.")
     for block in range(spec.depth):
         pools = min(height, width) >= 4
         wider = 2 * channels if pools else channels
         if block == 0:
             wider = spec.width
         for _ in range(spec.convolutions - 1):
-            yield spec.convolution(channels, wider)
+            yield spec.convolution(channels, wider, stride + 2, stride)
             yield from spec.norm(wider)
             yield nn.ReLU(inplace=True)
-            channels = wider
+            channels, stride = wider, 1
         trims = pools and block > 0 and TrimmedConv.pays(height, width)
-        yield spec.convolution(channels, wider, kind=TrimmedConv if trims else nn.Conv2d)
+        yield spec.convolution(channels, wider, stride + 2, stride, TrimmedConv if trims else nn.Conv2d)
         if pools:
             yield MaxPool()
             height, width = height // 2, width // 2
         yield from spec.norm(wider)
         yield nn.ReLU(inplace=True)
-        channels = wider
-    yield FlattenPixels()
+        channels, stride = wider, 1
+    yield FlattenPixels((height, width))
     yield spec.dropout(0)
     yield Head(height * width * channels, spec.outputs)
 

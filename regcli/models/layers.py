@@ -70,9 +70,18 @@ class Calibrate(nn.Module):
 
 
 class FlattenPixels(nn.Module):
-    """Flattens in (height, width, channels) order, which is free for channels-last images."""
+    """Flattens in (height, width, channels) order, which is free for channels-last images.
+
+    A feature map of another size than `size` is first stretched to it, so that the images can be smaller.
+    """
+
+    def __init__(self, size: tuple[int, int] | None = None) -> None:
+        super().__init__()
+        self.size = size
 
     def forward(self, x: Tensor) -> Tensor:
+        if self.size and x.shape[2:] != self.size:
+            x = F.adaptive_avg_pool2d(x, self.size)
         return x.permute(0, 2, 3, 1).flatten(1) if x.ndim == 4 else x
 
 

@@ -37,7 +37,7 @@ def trial_pass(network: nn.Module, x: Tensor) -> Any:
         return network.eval()(x)
     except Exception as error:
         problem = f"the network fails on input of shape {tuple(x.shape)}: {first_line(error).rstrip('.')}."
-    if x.ndim == 4 and x.shape[2] < LARGE_IMAGE_SIDE and _accepts(network, x.shape[1], LARGE_IMAGE_SIDE):
+    if x.ndim == 4 and x.shape[2] < LARGE_IMAGE_SIDE and _accepts(network, (LARGE_IMAGE_SIDE,) * 2 + (x.shape[1],)):
         problem += f" It works on images of {LARGE_IMAGE_SIDE} pixels, so raise data.image_size."
     raise SettingError("model.name", problem)
 
@@ -61,6 +61,14 @@ def measure_cost(network: nn.Sequential, shape: tuple[int, ...], outputs: int) -
         found = f"shape {tuple(output.shape)}" if isinstance(output, Tensor) else f"a {type(output).__name__}"
         raise SettingError("model.name", f"for 2 examples the network must return shape (2, {outputs}), not {found}.")
     return Cost(multiplications // 2, activations // 2)
+
+
+def require_size(network: nn.Module, shape: tuple[int, ...]) -> None:
+    """Raise SettingError unless the network takes the images with which progressive resizing starts."""
+    if not _accepts(network, shape):
+        raise SettingError(
+            "train.start_size", f"the network fails on images of {shape[0]}x{shape[1]} pixels. Raise or remove this."
+        )
 
 
 def first_and_last_layers(network: nn.Module, shape: tuple[int, ...]) -> tuple[list[nn.Module], list[nn.Module]]:
@@ -101,9 +109,9 @@ def _watching(network: nn.Module, hook: Callable[..., None]) -> Iterator[None]:
 
 
 @torch.no_grad()
-def _accepts(network: nn.Module, channels: int, side: int) -> bool:
+def _accepts(network: nn.Module, shape: tuple[int, ...]) -> bool:
     try:
-        network(torch.zeros(1, channels, side, side))
+        network.eval()(blank_input(shape))
     except Exception:
         return False
     return True
