@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from regcli.api import ablate, compare, diagnose, evaluate, load, preview, report, sweep, train, tune
     from regcli.regularizers.base import Regularizer
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Regularizer",
     "UserError",

@@ -256,7 +256,7 @@ def _load_sweep_start(source: ConfigSource, overrides: Overrides, key: str, valu
     with_values = [{**others, key: value} for value in values] or [others]
     # If nothing loads, the first value gives the message.
     config, origin = _load_config(source, others, *with_values, with_values[0])
-    with replace(origin, overrides={**origin.overrides, key: None}).blamed():
+    with replace(origin, overrides={**origin.overrides, key: None}).locate_errors():
         rules.require_variable_key(key)
         for value in values:
             loading.change(config, {key: value})
@@ -280,6 +280,6 @@ def _open_runner(loaded: Loaded, seeds: int | None, where: Where) -> Iterator[tu
 
     given: dict[str, Any] = {**where, "runs": Path(where.get("runs", "runs"))}
     watcher = given.pop("watcher", None)
-    with origin.blamed(), Runner(Options(**given), watcher) as runner:
+    with origin.locate_errors(), Runner(Options(**given), watcher) as runner:
         runner.watcher.begin(config, runner.dataset(config))
         yield runner, config

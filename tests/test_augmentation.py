@@ -13,7 +13,7 @@ Augmentation = REGULARIZERS["augmentation"]
 X = torch.rand(2, 3, 20, 28, generator=torch.Generator().manual_seed(0))
 
 
-def warped(mirror=(0, 0), degrees=0.0, shift=(0, 0), zoom=1.0, size=(1, 1), centre=(0.5, 0.5)):
+def warp_part(mirror=(0, 0), degrees=0.0, shift=(0, 0), zoom=1.0, size=(1, 1), centre=(0.5, 0.5)):
     each = [torch.tensor([value] * 2, dtype=torch.float32) for value in (mirror, degrees, shift, zoom, size, centre)]
     return imaging.warp(X, imaging.affine(28 / 20, *each))
 
@@ -23,16 +23,16 @@ def close(ours, theirs, tolerance=2e-5):
 
 
 def test_flips():
-    close(warped(mirror=(1, 0)), TF.horizontal_flip(X))
-    close(warped(mirror=(0, 1)), TF.vertical_flip(X))
+    close(warp_part(mirror=(1, 0)), TF.horizontal_flip(X))
+    close(warp_part(mirror=(0, 1)), TF.vertical_flip(X))
 
 
 def test_rotate():
-    close(warped(degrees=25), ndimage.rotate(X, 25, (2, 3), reshape=False, order=1, mode="nearest"))
+    close(warp_part(degrees=25), ndimage.rotate(X, 25, (2, 3), reshape=False, order=1, mode="nearest"))
 
 
 def test_shift():
-    close(warped(shift=(0.1, -0.125)), ndimage.shift(X, (0, 0, -2.5, 2.8), order=1, mode="nearest"))
+    close(warp_part(shift=(0.1, -0.125)), ndimage.shift(X, (0, 0, -2.5, 2.8), order=1, mode="nearest"))
 
 
 def test_a_shift_by_itself_keeps_images_sharp_unless_it_is_under_a_pixel():
@@ -52,14 +52,14 @@ def test_a_large_batch_is_warped_as_its_images_are_one_by_one():
 
 
 def test_zoom_and_all_the_geometry_in_one_warp():
-    close(warped(zoom=1.3), TF.affine(X, 0, [0, 0], 1.3, [0, 0], TF.InterpolationMode.BILINEAR))
+    close(warp_part(zoom=1.3), TF.affine(X, 0, [0, 0], 1.3, [0, 0], TF.InterpolationMode.BILINEAR))
     theirs = TF.affine(TF.horizontal_flip(X), -10, [1.4, 1], 1.6, [0, 0], TF.InterpolationMode.BILINEAR)
-    close(warped(mirror=(1, 0), degrees=10, shift=(0.05, 0.05), zoom=1.6), theirs)
+    close(warp_part(mirror=(1, 0), degrees=10, shift=(0.05, 0.05), zoom=1.6), theirs)
 
 
 def test_crop():
     theirs = TF.resized_crop(X, 2, 7, 15, 14, [20, 28], antialias=False)
-    close(warped(size=(0.5, 0.75), centre=(0.5, 9.5 / 20))[..., 1:-1, 1:-1], theirs[..., 1:-1, 1:-1])
+    close(warp_part(size=(0.5, 0.75), centre=(0.5, 9.5 / 20))[..., 1:-1, 1:-1], theirs[..., 1:-1, 1:-1])
 
 
 @pytest.mark.parametrize("name", ["brightness", "contrast", "saturation", "gamma", "hue"])

@@ -199,7 +199,7 @@ def test_any_config_loads_or_gives_a_user_error(round_, changes, in_file):
         }
     }
     try:
-        config = loaded(write_yaml(keys.changed(base, changes))) if in_file else load(base, changes)[0]
+        config = loaded(write_yaml(keys.apply_changes(base, changes))) if in_file else load(base, changes)[0]
     except UserError as error:
         assert str(error)
     else:

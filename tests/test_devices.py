@@ -6,7 +6,7 @@ from conftest import train
 
 from regcli import UserError
 from regcli.engine import device_check
-from regcli.engine.device import chosen_device, full_float32
+from regcli.engine.device import choose_device, full_float32
 
 
 @pytest.fixture
@@ -30,11 +30,11 @@ def test_a_missing_device_is_refused():
 def test_auto_takes_only_a_device_that_agrees_with_the_cpu(listed_mps, monkeypatch, caplog, change, reason):
     on_cpu = device_check.tiny_step("cpu")
     monkeypatch.setattr(device_check, "tiny_step", lambda name: on_cpu if name == "cpu" else list(map(change, on_cpu)))
-    assert chosen_device("auto").type == ("cpu" if reason else "mps")
+    assert choose_device("auto").type == ("cpu" if reason else "mps")
     if reason:
         assert reason in caplog.text
         with pytest.raises(UserError, match=reason):
-            chosen_device("mps")
+            choose_device("mps")
 
 
 def test_the_callers_tf32_setting_is_suspended_and_restored():

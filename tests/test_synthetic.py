@@ -13,7 +13,7 @@ from test_regularizers import kill_midway
 
 import regcli
 from regcli import UserError
-from regcli.data.synthetic.source import rendered
+from regcli.data.synthetic.source import render_batches
 from regcli.data.synthetic.world import Look
 from regcli.regularizers.randomization import DomainRandomization
 
@@ -39,7 +39,7 @@ def source(request):
 
 
 def renders(data, seed=0, **factors):
-    return next(rendered(dataset(**data).world, Look(DomainRandomization(**factors)), 32, seed))
+    return next(render_batches(dataset(**data).world, Look(DomainRandomization(**factors)), 32, seed))
 
 
 def test_each_factor_changes_the_images_and_no_target(source):

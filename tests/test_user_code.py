@@ -11,7 +11,7 @@ from conftest import DIGITS, cli, train, weights
 import regcli
 from regcli import UserError
 from regcli.config import user_code
-from regcli.config.load import load, validated
+from regcli.config.load import load, validate_document
 from regcli.store.folder import code_id
 
 HERE = {"workers": 1, "device": "cpu"}
@@ -149,7 +149,7 @@ def test_a_plugin_works_in_every_study(plugin):
 def test_a_run_folder_never_runs_its_plugin(plugin):
     result = train(WITH_CRUSH)
     write_files({"mine.py": f"open({str(Path('ran').resolve())!r}, 'w')"})
-    assert validated(result.config).active_regularizers == []
+    assert validate_document(result.config).active_regularizers == []
     assert regcli.compare("runs").problems == regcli.report("runs", output="report.html") == []
     assert regcli.load(result.path).classes == list("0123456789")
     assert "Unknown regularizer" in cli("explain", "crush", cwd=result.path, status=2).stderr

@@ -6,7 +6,7 @@ from typing import Any
 
 from regcli.analysis.fitted_run import FittedRun
 from regcli.config import keys, rules
-from regcli.config.load import validated
+from regcli.config.load import validate_document
 from regcli.config.schema import NETWORKS
 from regcli.errors import SettingError, listing
 from regcli.store.records import Advice, Verdict
@@ -136,7 +136,7 @@ def _enlarge(run: FittedRun) -> Moves:
 def _is_valid(run: FittedRun, changes: dict[str, Any]) -> bool:
     """Return whether the changes give another config that can be trained on the same data."""
     try:
-        config = validated(keys.changed(run.config.document(), changes))
+        config = validate_document(keys.apply_changes(run.config.document(), changes))
         rules.check(config, config.problem(**run.problem.facts))
     except SettingError:
         return False

@@ -6,7 +6,7 @@ from regcli.analysis.advice import advise
 from regcli.analysis.causes import find_causes
 from regcli.analysis.curves import CLEAR_GAP, Trend, judge_curves, losses_are_finite
 from regcli.analysis.fitted_run import POOR_FIT, FittedRun
-from regcli.analysis.metrics import formatted
+from regcli.analysis.metrics import format_score
 from regcli.store.records import Diagnosis, Verdict
 
 METRIC_NAMES = {"f1": "F1", "auc": "AUC", "rmse": "RMSE", "mae": "MAE", "r2": "R²"}
@@ -51,7 +51,7 @@ def _remark_on_later_epochs(run: FittedRun) -> Iterator[str]:
     val, epochs = run.curves.val, len(run.history)
     if val is None or not run.curves.turns_upward or run.lowest_train_error > POOR_FIT * run.baselines.constant_error:
         return
-    lowest, last = (formatted("loss", loss) for loss in (val.values.min(), val.values[-1]))
+    lowest, last = (format_score("loss", loss) for loss in (val.values.min(), val.values[-1]))
     rise = f"The validation loss rose from {lowest} at epoch {val.values.argmin() + 1} to {last} at epoch {epochs}"
     if Trend(val.values[run.model.epoch - 1 :], val.scale).has_risen:
         yield f"Later epochs overfit, and were not saved. {rise}, which scores {_describe_scores(run, epochs)}."
@@ -63,5 +63,5 @@ def _describe_scores(run: FittedRun, epoch: int) -> str:
     row = run.history[epoch - 1]
     splits = {"train": "training", "val": "validation"} if run.has_validation else {"train": "training"}
     return " and ".join(
-        f"{formatted(run.metric, row[f'{split}_{run.metric}'])} on {name} data" for split, name in splits.items()
+        f"{format_score(run.metric, row[f'{split}_{run.metric}'])} on {name} data" for split, name in splits.items()
     )

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from regcli.analysis.label_errors import LabelNoise
-from regcli.analysis.metrics import LOWER_IS_BETTER, direction, formatted
+from regcli.analysis.metrics import LOWER_IS_BETTER, direction, format_score
 from regcli.analysis.split_checks import ErrorRise
 from regcli.errors import counted
 from regcli.store.records import Cause, Finding
@@ -43,7 +43,7 @@ class ErrorScale:
         return self.share(score) - self.share(score + direction(self.metric) * gain)
 
     def describe_gain(self, gain: float) -> str:
-        size = formatted(self.metric, gain, signed=True).lstrip("+-")
+        size = format_score(self.metric, gain, signed=True).lstrip("+-")
         return f"{size} points" if "accuracy" in self.metric else f"{size} in {self.metric}"
 
 
@@ -225,8 +225,8 @@ def _blame_inputs(evidence: Evidence) -> Iterator[Weighed]:
     floor = min(scale.share(evidence.best_score), 1.0)
     if floor - from_data >= HIGH_FLOOR and from_data < 0.2 * floor:
         text = (
-            f"no model that was tried gets past {formatted(scale.metric, evidence.best_score)}, where a constant guess "
-            f"gets {formatted(scale.metric, scale.constant_score)}"
+            f"no model that was tried gets past {format_score(scale.metric, evidence.best_score)}, "
+            f"where a constant guess gets {format_score(scale.metric, scale.constant_score)}"
         )
         slow = ", and more examples of the same kind would add little" if evidence.more_data else ""
         yield FLOOR_WEIGHT * floor, Cause(cause="limit of the inputs", evidence=text + slow)

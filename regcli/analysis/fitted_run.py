@@ -9,7 +9,7 @@ import numpy as np
 
 from regcli.analysis.baselines import Baselines, Difference, compare_errors
 from regcli.analysis.curves import Curves, Gap, Trend
-from regcli.analysis.metrics import LOWER_IS_BETTER, formatted
+from regcli.analysis.metrics import LOWER_IS_BETTER, format_score
 from regcli.config.schema import Config
 from regcli.regularizers.base import Problem
 from regcli.store.records import Epoch, Finding
@@ -60,7 +60,7 @@ class FittedRun:
         return score if self.metric in LOWER_IS_BETTER else 1 - score
 
     def format_error(self, error: float) -> str:
-        return formatted(self.metric, self.to_error(float(error)))
+        return format_score(self.metric, self.to_error(float(error)))
 
     @cached_property
     def curves(self) -> Curves:

@@ -27,7 +27,7 @@ def direction(metric: str) -> int:
     return -1 if metric in LOWER_IS_BETTER else 1
 
 
-def formatted(metric: str, value: float, signed: bool = False) -> str:
+def format_score(metric: str, value: float, signed: bool = False) -> str:
     sign = "+" if signed else ""
     if not math.isfinite(value):
         return "n/a"
@@ -99,7 +99,7 @@ class Scorer:
     def with_parts(
         self, metrics: Iterable[str], outputs: np.ndarray, y: np.ndarray, parts: Sequence[np.ndarray]
     ) -> list[Scores]:
-        """The scores of all the examples, and then those of each part of them."""
+        """Return the scores of all the examples, and then those of each part of them."""
         found: list[Scores] = [{} for _ in range(1 + len(parts))]
         for metric in metrics if len(y) else ():
             terms = self.terms(metric, outputs, y)
@@ -180,7 +180,7 @@ def _positive_class(metric: str, predicted: np.ndarray, actual: np.ndarray) -> n
 
 
 def _auc(confidence: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """Each class against the rest, averaged. The terms come from DeLong's placements."""
+    """Return the terms of the AUC of each class against the rest, averaged. They come from DeLong's placements."""
 
     def placements(values: np.ndarray, among: np.ndarray) -> np.ndarray:
         among = np.sort(among)

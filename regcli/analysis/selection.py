@@ -34,11 +34,11 @@ class Selection:
         self.halves = [np.flatnonzero(side), np.flatnonzero(~side)] if len(first) > 1 else []
 
     def scores(self, metrics: Iterable[str], outputs: np.ndarray) -> list[Scores]:
-        """Of the validation data, and then of each half."""
+        """Return the scores on the validation data, and then those on each half of it."""
         return self.scorer.with_parts(metrics, outputs, self.y, self.halves)
 
     def offer(self, outputs: np.ndarray, scores: list[Scores]) -> bool:
-        """Consider one more epoch, whose `scores` hold the metric and the loss. Is it the best so far?"""
+        """Consider one more epoch, whose `scores` hold the metric and the loss. Return whether it is the best."""
         if not self.arrays:
             self.arrays = {"merits": np.full((3, 2), -np.inf), "crossed": outputs.copy()}
         for chooser, other in enumerate(self.halves[::-1], 1):

@@ -14,7 +14,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from regcli.analysis.metrics import direction, formatted
+from regcli.analysis.metrics import direction, format_score
 from regcli.config.load import format_override
 from regcli.store.folder import deciding_settings
 from regcli.store.records import Advice, Result
@@ -84,7 +84,8 @@ def _remark_on_followed_advice(result: Result, settings: dict[str, Any], sibling
             if _describe_rest(settings, changes) == _describe_rest(sibling.settings, changes):
                 yield (
                     f"The advised {_format_move(changes)} did not help. Without it, the validation score was "
-                    f"{formatted(result.metric, sign * sibling.merit)}, against {formatted(result.metric, score)} here."
+                    f"{format_score(result.metric, sign * sibling.merit)}, "
+                    f"against {format_score(result.metric, score)} here."
                 )
                 return
 

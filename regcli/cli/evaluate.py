@@ -25,7 +25,7 @@ def evaluate(
 ) -> None:
     """Score a run on new labelled data."""
     from regcli import api
-    from regcli.analysis.metrics import formatted
+    from regcli.analysis.metrics import format_score
     from regcli.cli.screen import Screen
     from regcli.reporting.sentences import metric_label, span
 
@@ -41,7 +41,7 @@ def evaluate(
     rows = [
         (
             metric_label(m, found.positive),
-            formatted(m, score),
+            format_score(m, score),
             span(m, found.low, found.high) if m == found.metric else "",
         )
         for m, score in found.scores.items()

@@ -104,7 +104,7 @@ class Progress(Watcher):
             self.last_line = time.monotonic()
 
     def ended(self, result: Result, trained: bool) -> None:
-        from regcli.analysis.metrics import formatted
+        from regcli.analysis.metrics import format_score
 
         folder = Path(result.path)
         self.ended_runs.add(folder)
@@ -115,12 +115,12 @@ class Progress(Watcher):
         elif trained and not self.is_single_run and not self.live and not self.searching:
             outcome: str = result.status
             if result.status == "done" and result.best and result.best.val:
-                outcome = f"val {self.metric} {formatted(self.metric, result.best.val[self.metric])}"
+                outcome = f"val {self.metric} {format_score(self.metric, result.best.val[self.metric])}"
             count = f"{len(self.ended_runs)}/{len(self.epochs)}"
             self.screen.line(f"run {count}  {folder.name}  seed {result.seed}  {outcome}")
 
     def tried(self, trials: Sequence[Trial], budget: int, metric: str) -> None:
-        from regcli.analysis.metrics import direction, formatted
+        from regcli.analysis.metrics import direction, format_score
         from regcli.reporting.sentences import changes
 
         *before, trial = trials
@@ -128,7 +128,7 @@ class Progress(Watcher):
             (t for t in before if t.score is not None), key=lambda t: direction(metric) * (t.score or 0), default=None
         )
         leads = trial.score is not None and (best is None or direction(metric) * (trial.score - (best.score or 0)) > 0)
-        score = trial.status if trial.score is None else formatted(metric, trial.score)
+        score = trial.status if trial.score is None else format_score(metric, trial.score)
         number = f"{len(trials):>{len(str(budget))}}/{budget}" if budget else f"{len(trials):>3}"
         settings = changes(trial.params, (best or trials[0]).params if before else None)
         self.screen.line(
@@ -141,12 +141,12 @@ class Progress(Watcher):
         self.screen.line(text, style="dim")
 
     def _format_scores(self, row: Epoch) -> str:
-        from regcli.analysis.metrics import formatted
+        from regcli.analysis.metrics import format_score
 
         parts = []
         for metric in dict.fromkeys(("loss", self.metric)):
             splits = [split for split in ("train", "val") if f"{split}_{metric}" in row]
-            scores = [f"{formatted(metric, row[f'{split}_{metric}'])} {split}" for split in splits]
+            scores = [f"{format_score(metric, row[f'{split}_{metric}'])} {split}" for split in splits]
             parts.append(f"{metric} {', '.join(scores)}")
         return "   ".join(parts)
 

@@ -8,7 +8,7 @@ from typing import Any
 from rich.text import Text
 
 from regcli.analysis.arms import Arm
-from regcli.analysis.metrics import formatted
+from regcli.analysis.metrics import format_score
 from regcli.cli.chart import chart
 from regcli.cli.screen import Screen, text, verdict
 from regcli.errors import counted
@@ -30,7 +30,7 @@ def loss_chart(history: Sequence[Epoch], epochs: int, width: int, best_epoch: in
     }
     marked = (list(series)[-1], best_epoch - 1) if best_epoch else None
     return chart(
-        series, {0: "epoch 1", epochs - 1: str(epochs)}, lambda loss: formatted("loss", loss), width, marked=marked
+        series, {0: "epoch 1", epochs - 1: str(epochs)}, lambda loss: format_score("loss", loss), width, marked=marked
     )
 
 
@@ -116,7 +116,7 @@ def _show_seeds(screen: Screen, results: Sequence[Result]) -> None:
     def make_row(result: Result) -> list[str | Text]:
         best = result.best if result.status == "done" else None
         scores = [
-            formatted(metric, getattr(best, s)[metric]) if best and getattr(best, s) else ""
+            format_score(metric, getattr(best, s)[metric]) if best and getattr(best, s) else ""
             for s in ("train", "val", "test")
         ]
         return [
@@ -136,6 +136,6 @@ def _show_seeds(screen: Screen, results: Sequence[Result]) -> None:
             estimate = arm.estimate(metric)
             screen.line(
                 f"{name} {metric_name(metric)} over {counted(len(results), 'run')}: ",
-                text(formatted(metric, estimate.mean), "bold"),
+                text(format_score(metric, estimate.mean), "bold"),
                 f" (95% interval {span(metric, *estimate.interval())})",
             )

@@ -1,7 +1,7 @@
 """Showing studies and comparisons in the terminal."""
 
 from regcli.analysis.comparison import Comparison
-from regcli.analysis.metrics import LOWER_IS_BETTER, formatted
+from regcli.analysis.metrics import LOWER_IS_BETTER, format_score
 from regcli.cli.chart import chart
 from regcli.cli.screen import Cell, Screen, text, verdict
 from regcli.reporting.conclusions import advise, conclude
@@ -78,5 +78,7 @@ def _show_sweep_chart(screen: Screen, study: SweepStudy) -> None:
     best = next(index for index, point in enumerate(points) if point.against_best is None)
     ticks = {index: short_value(point.value) for index, point in enumerate(points)}
     width = min(screen.console.width, 100)
-    screen.show(chart(series, ticks, lambda error: formatted(metric, error), width, 12, (f"validation {name}", best)))
+    screen.show(
+        chart(series, ticks, lambda error: format_score(metric, error), width, 12, (f"validation {name}", best))
+    )
     screen.line()

@@ -56,7 +56,7 @@ def explain_unknown_key(key: str, schema: type[Config] = Config) -> str:
     return f'unknown key "{name}". {suggest(name, siblings) if siblings else f"{parent} takes a plain value."}'
 
 
-def changed(document: Document, changes: Document, schema: type[Config] = Config) -> Document:
+def apply_changes(document: Document, changes: Document, schema: type[Config] = Config) -> Document:
     """Return a copy with each dotted key set. None removes a key, so that its default applies."""
     document = deepcopy(document)
     for key, value in changes.items():
@@ -95,9 +95,9 @@ def _expand_short_form(path: list[str], value: Any, schema: type[Config]) -> Doc
     return {}
 
 
-def flattened(document: Document, prefix: str = "") -> Document:
+def flatten_keys(document: Document, prefix: str = "") -> Document:
     """Return a nested document as one mapping from dotted keys to values."""
     flat: Document = {}
     for name, value in document.items():
-        flat |= flattened(value, f"{prefix}{name}.") if isinstance(value, dict) else {prefix + name: value}
+        flat |= flatten_keys(value, f"{prefix}{name}.") if isinstance(value, dict) else {prefix + name: value}
     return flat

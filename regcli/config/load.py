@@ -57,13 +57,13 @@ def load_first_valid(source: ConfigSource, candidates: Sequence[Mapping[str, Any
 
 def _load(source: ConfigSource, overrides: Mapping[str, Any] | None, calls: DataCalls) -> tuple[Config, Origin]:
     written, origin = _read_source(source, dict(overrides or {}))
-    with origin.blamed():
+    with origin.locate_errors():
         plugin_files = _resolve_plugin_paths(written, origin)
         schema = plugins.load_schema(plugin_files)
         for key in origin.overrides:
             require_key(key, schema)
         written = _resolve_paths(written, origin.file.parent)
-        document = keys.changed(written, origin.overrides, schema) | {"plugins": plugin_files}
+        document = keys.apply_changes(written, origin.overrides, schema) | {"plugins": plugin_files}
         document = _call_data_functions(_resolve_paths(document, Path.cwd()), schema, origin, calls)
         config = _validate(document, schema)
         config = _drop_settings_after_switch(config, written, origin)
@@ -76,7 +76,7 @@ def _load(source: ConfigSource, overrides: Mapping[str, Any] | None, calls: Data
 def load_regularizer_types(file: Path) -> dict[str, type[Regularizer]]:
     """Return the regularizers that a config file may name. Its plugins run, and its other settings are not checked."""
     written, origin = _read_source(file, {})
-    with origin.blamed():
+    with origin.locate_errors():
         return plugins.load_schema(_resolve_plugin_paths(written, origin)).regularizer_types
 
 
@@ -113,7 +113,7 @@ def change(config: Config, changes: Document) -> Config:
     schema = type(config)
     for key in changes:
         require_key(key, schema)
-    return _validate(keys.changed(_remove_defaults(config.document()), changes, schema), schema)
+    return _validate(keys.apply_changes(_remove_defaults(config.document()), changes, schema), schema)
 
 
 def vary(config: Config, changes: Document, problem: Problem | None = None) -> Config:
@@ -124,7 +124,7 @@ def vary(config: Config, changes: Document, problem: Problem | None = None) -> C
     return varied
 
 
-def validated(document: Document) -> Config:
+def validate_document(document: Document) -> Config:
     """Return the config of a document that may come from anyone, such as a stored run's. No new code runs.
 
     Its plugins and their regularizers are left out, unless they are those that the running command trains with.
@@ -141,7 +141,7 @@ def validated(document: Document) -> Config:
 
 def _validate(document: Document, schema: type[Config]) -> Config:
     try:
-        return schema.model_validate(document).resolved()
+        return schema.model_validate(document).fill_defaults()
     except ValidationError as error:
         raise explain_validation_error(error, schema) from None
 
@@ -160,7 +160,7 @@ def _read_source(source: ConfigSource, overrides: Document) -> tuple[Document, O
     # A section whose lines are all commented out is the same as an absent one.
     sections = {name: value for name, value in document.items() if value is not None or name not in Config.model_fields}
     origin = Origin(file, lines, overrides)
-    with origin.blamed():
+    with origin.locate_errors():
         for name_objects in (name_data_objects, name_network_objects):
             sections, overrides = name_objects(sections, origin.held), name_objects(overrides, origin.held)
     return {"name": file.stem} | _remove_defaults(sections), replace(origin, overrides=overrides)
@@ -181,7 +181,7 @@ def _remove_defaults(document: Document) -> Document:
         return document
     defaults = dependent_defaults(lambda key: keys.value_at(document, key))
     unedited = [key for key in defaults if key in listed and _reads_as(keys.value_at(document, key), defaults[key])]
-    return keys.changed(document, dict.fromkeys([*unedited, "from_defaults"]))
+    return keys.apply_changes(document, dict.fromkeys([*unedited, "from_defaults"]))
 
 
 def _reads_as(written: object, default: object) -> bool:
@@ -195,7 +195,7 @@ def _drop_settings_after_switch(config: Config, written: Document, origin: Origi
     if not switched:
         return config
     try:
-        before = _validate(keys.changed(document, switched), type(config))
+        before = _validate(keys.apply_changes(document, switched), type(config))
     except SettingError:
         return config
     mistakes = dict(rules.find_inapplicable_settings(before, before.problem()))
@@ -243,7 +243,7 @@ def _resolve_paths(document: Document, folder: Path) -> Document:
     """Return the document with its relative paths made absolute."""
     values = {key: keys.value_at(document, key) for key in PATH_KEYS}
     paths = {key: _make_absolute(value, folder) for key, value in values.items() if _is_path(key, value)}
-    return keys.changed(document, paths)
+    return keys.apply_changes(document, paths)
 
 
 def _is_path(key: str, value: object) -> bool:

@@ -27,7 +27,7 @@ class Origin:
     held: list[Held] = field(default_factory=list)  # keeps the Python objects that the config names available
 
     @contextmanager
-    def blamed(self) -> Iterator[None]:
+    def locate_errors(self) -> Iterator[None]:
         """Add the file and line to any SettingError that the block raises."""
         try:
             yield

@@ -319,7 +319,7 @@ class Config(Settings):
         """Return the active regularizers that override this hook."""
         return [regularizer for regularizer in self.active_regularizers if regularizer.overrides(hook)]
 
-    def resolved(self) -> Self:
+    def fill_defaults(self) -> Self:
         """Return the config with its dependent defaults filled in, and listed in `from_defaults`."""
         defaults = dependent_defaults(lambda key: attrgetter(key)(self))
         sections = {"data": self.data, "model": self.model, "train": self.train}

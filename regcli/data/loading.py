@@ -16,7 +16,7 @@ from regcli.data.checks import check_dataset
 from regcli.data.dataset import Dataset, Split
 from regcli.data.examples import MAX_CLASSES, Examples, Source, content_hashes, natural_order
 from regcli.data.scaling import fit_rows, scale_rows, spread
-from regcli.data.targets import encoded_targets, has_long_tail, rename_labels
+from regcli.data.targets import encode_targets, has_long_tail, rename_labels
 from regcli.errors import SettingError, UserError, counted, listing
 from regcli.seeds import digest, stream
 from regcli.store.preprocessing import Preprocessing
@@ -89,7 +89,7 @@ def prepare_dataset(source: Source, data: Data) -> Dataset:
 
     preprocessing, inputs = _fit_inputs(source, parts, rows, whole_training, data, notes)
     preprocessing = preprocessing.model_copy(update=_fit_targets(source, rows["train"], transform, data))
-    y = {split: encoded_targets(parts[split].y[rows[split]], preprocessing, split, notes) for split in parts}
+    y = {split: encode_targets(parts[split].y[rows[split]], preprocessing, split, notes) for split in parts}
     metric = _default_metric(y, preprocessing, notes)
     if data.label_noise:
         y["train"] = _add_label_noise(y["train"], len(preprocessing.classes), data)

@@ -54,7 +54,7 @@ def match_label(name: str, classes: Sequence[str]) -> str | None:
     return None
 
 
-def encoded_targets(
+def encode_targets(
     y: np.ndarray, preprocessing: Preprocessing, split: str, notes: list[str] | None = None
 ) -> np.ndarray:
     """Return class numbers, or standardized targets."""

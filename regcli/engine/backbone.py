@@ -115,7 +115,7 @@ class Backbone:
                 streams = (RandomStreams(hash_ + view.number, device) for hash_, _ in batch)
                 x = torch.cat([regularizer.augment(*pair) for pair in zip(x.split(1), streams)])
             x = torch.cat([x, x.new_zeros(size - len(x), *x.shape[1:])])  # kernels round differently at other sizes
-            return self.network[1](self.inputs.standardized(x.flip(3) if view.mirrored else x))[: len(batch)].cpu()
+            return self.network[1](self.inputs.standardize(x.flip(3) if view.mirrored else x))[: len(batch)].cpu()
 
         threads = self.threads if device.type == "cpu" else 1
         with torch_settings(device, threads, shards=threads):

@@ -13,9 +13,9 @@ from torch import Tensor
 
 from regcli.config.schema import Config
 from regcli.data.dataset import Dataset, Split
-from regcli.data.synthetic.source import as_split, rendered
+from regcli.data.synthetic.source import make_split, render_batches
 from regcli.data.synthetic.world import Look, Renderer
-from regcli.data.targets import encoded_targets
+from regcli.data.targets import encode_targets
 from regcli.regularizers import Regularizer
 from regcli.regularizers.randomization import DomainRandomization
 from regcli.seeds import RandomStreams, key, to_device
@@ -74,7 +74,7 @@ class Inputs:
         x = stored.permute(0, 3, 1, 2).float()
         return (x - low if low else x) / (high - low)
 
-    def standardized(self, x: Tensor) -> Tensor:
+    def standardize(self, x: Tensor) -> Tensor:
         """Return images with zero mean and unit variance, in channels-last memory."""
         if not self.preprocessing.images:
             return x
@@ -155,7 +155,7 @@ class BatchLoader:
         return x
 
     def standardize(self, x: Tensor) -> Tensor:
-        return self.inputs.standardized(x)
+        return self.inputs.standardize(x)
 
     def stored(self, indices: np.ndarray | slice) -> Tensor:
         """Return some inputs as they are stored, on the device."""
@@ -188,12 +188,12 @@ class RenderingLoader(BatchLoader):
         self.renderer = self.renderer or self.world.renderer(self.look, str(self.device))
         x, y = self.renderer.render(indices, streams)
         preprocessing = self.inputs.preprocessing
-        return x, self.targets(y if preprocessing.classes else encoded_targets(y, preprocessing, "train"))
+        return x, self.targets(y if preprocessing.classes else encode_targets(y, preprocessing, "train"))
 
     def render_sample(self, count: int, seed: int) -> Split:
         """Return fixed images in the training look, on which the synthetic score is measured."""
-        x, y = zip(*rendered(self.world, self.look, count, key(seed, "training sample")))
-        return as_split(np.concatenate(x), np.concatenate(y), self.inputs.preprocessing)
+        x, y = zip(*render_batches(self.world, self.look, count, key(seed, "training sample")))
+        return make_split(np.concatenate(x), np.concatenate(y), self.inputs.preprocessing)
 
     def close(self) -> None:
         if self.renderer:

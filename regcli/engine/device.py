@@ -30,7 +30,7 @@ MAX_SHARDS = 8
 ISAS_WITHOUT_BFLOAT16 = ("SSE41", "AVX", "AVX2", "AVX512_CORE", "AVX512_CORE_VNNI")
 
 
-def chosen_device(name: str) -> torch.device:
+def choose_device(name: str) -> torch.device:
     """Return the device that `--device` names. An accelerator is used only if a tiny step on it agrees with the CPU."""
     require_device_name(name)
     if name == "auto":

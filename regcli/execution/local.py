@@ -35,9 +35,9 @@ def list_devices(name: str) -> list[str]:
         return [name]
     import torch
 
-    from regcli.engine.device import chosen_device
+    from regcli.engine.device import choose_device
 
-    device = chosen_device(name)
+    device = choose_device(name)
     return [f"cuda:{n}" for n in range(torch.cuda.device_count())] if str(device) == "cuda" else [str(device)]
 
 

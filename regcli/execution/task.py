@@ -69,12 +69,12 @@ def execute(
     """Bring every job's folder to its end: start it, resume it, or find that someone else has finished it."""
     from regcli.engine import loop
     from regcli.engine.checkpoint import load_checkpoint
-    from regcli.engine.device import chosen_device, torch_settings
+    from regcli.engine.device import choose_device, torch_settings
     from regcli.engine.launch import create_launchers
 
     if not task:
         return
-    device = chosen_device(device_name)
+    device = choose_device(device_name)
     with torch_settings(device, 1 if len(task) > 1 else threads):
         built = [_build(job, load(job.config.data), device, threads, report) for job in task]
 

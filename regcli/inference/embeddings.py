@@ -10,7 +10,7 @@ from regcli.config.schema import Config
 from regcli.data.dataset import Dataset, Split
 from regcli.engine.backbone import Backbone, View, load_backbone
 from regcli.engine.batches import Inputs
-from regcli.engine.device import chosen_device
+from regcli.engine.device import choose_device
 from regcli.engine.feature_batches import FeatureSource
 from regcli.models.foreign import with_published_normalization
 from regcli.resources import cores
@@ -56,7 +56,7 @@ def embed(config: Config, dataset: Dataset, device: str) -> list[np.ndarray] | N
 
 def _load(config: Config, dataset: Dataset, device: str) -> Backbone | None:
     preprocessing = with_published_normalization(str(config.model.name), dataset.preprocessing)
-    return load_backbone(config, dataset.data_id, Inputs(preprocessing, chosen_device(device)), cores())
+    return load_backbone(config, dataset.data_id, Inputs(preprocessing, choose_device(device)), cores())
 
 
 def _take(split: Split, part: slice) -> Split:

@@ -17,7 +17,7 @@ from regcli.data import arrays, splits
 from regcli.data.examples import Examples, Source
 from regcli.data.images import folders
 from regcli.data.objects import read_pair
-from regcli.data.targets import encoded_targets, rename_labels, standardize_targets
+from regcli.data.targets import encode_targets, rename_labels, standardize_targets
 from regcli.errors import UserError, counted
 from regcli.inference.model import Model
 from regcli.inference.reading import reading_settings
@@ -69,7 +69,7 @@ def evaluate(model: Model, source: object, overrides: Mapping[str, Any] | None =
 
     scorer = Scorer.of(preprocessing, config.train.loss)
     if preprocessing.classes:
-        y = encoded_targets(rename_labels(targets, data.labels or {}), preprocessing, "new", report.notes)
+        y = encode_targets(rename_labels(targets, data.labels or {}), preprocessing, "new", report.notes)
         positive = model.classes.index(model.positive) if model.positive is not None else None
         scorer = replace(scorer, offsets=model.offsets, positive=positive)
         outputs = np.log(values.clip(1e-300))

@@ -13,13 +13,13 @@ from torch import Tensor, nn
 
 from regcli.analysis.comparison import setting_of
 from regcli.analysis.metrics import predicted_classes
-from regcli.config.load import validated
+from regcli.config.load import validate_document
 from regcli.config.network_objects import hold_network
 from regcli.config.objects import is_in_memory
 from regcli.config.schema import NETWORKS, Config
 from regcli.data.targets import restore_targets
 from regcli.engine.batches import Inputs
-from regcli.engine.device import chosen_device, full_float32
+from regcli.engine.device import choose_device, full_float32
 from regcli.engine.tensor_files import read_tensors
 from regcli.errors import SettingError, UserError, counted, listing
 from regcli.inference.new_data import NewDataCheck
@@ -53,7 +53,7 @@ class Member(nn.Module):
         self.network.to(device).eval().requires_grad_(False)
 
     def outputs(self, stored: Tensor) -> Tensor:
-        return self.network(self.inputs.standardized(self.inputs.unit_range(stored)))
+        return self.network(self.inputs.standardize(self.inputs.unit_range(stored)))
 
 
 @dataclass(frozen=True)
@@ -93,7 +93,7 @@ class Model:
         self.results = list({Path(result.path).resolve(): result for result in found}.values())
         if not self.results:
             raise UserError(f"{listing(paths)} diverged, so there is no model to use.")
-        self.device = chosen_device(device)
+        self.device = choose_device(device)
         self.members = [Member(result, self._source, self.device) for result in self.results]
         self.preprocessing: Preprocessing = self.members[0].preprocessing
         if any(
@@ -155,7 +155,7 @@ class Model:
                 raise UserError(f"The input {name} cannot be read: {reason}.")
             xs.append(batch.xs[0])
         stored = torch.tensor(np.concatenate(xs), device=self.device)
-        return member.inputs.standardized(member.inputs.unit_range(stored))
+        return member.inputs.standardize(member.inputs.unit_range(stored))
 
     def _require_one_run(self, advice: str) -> None:
         if len(self.results) > 1:
@@ -254,7 +254,7 @@ def _find_missing_folds(results: list[Result]) -> list[str]:
 def _trusted_config(result: Result, source: str | None) -> Config:
     """Return a run's config. A folder may come from anyone, so only a file that the user names is ever run."""
     try:
-        config = validated(result.config)
+        config = validate_document(result.config)
     except SettingError as error:
         raise damaged(Path(result.path) / "result.json", error) from None
     if is_in_memory(config.model.name) and not source:

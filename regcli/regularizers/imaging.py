@@ -21,7 +21,7 @@ def affine(
     window_size: Tensor,
     window_centre: Tensor,
 ) -> Tensor:
-    """The (batch, 2, 3) maps from output to input that crop to a window, mirror, zoom, turn anticlockwise and shift."""
+    """Return (batch, 2, 3) maps from output to input that crop, mirror, zoom, turn anticlockwise and shift."""
     cos, sin = degrees.deg2rad().cos(), degrees.deg2rad().sin()
     # Both sides run from -1 to 1, so without `aspect` a turn would shear an image that is not square.
     turn = torch.stack([cos, -sin / aspect, sin * aspect, cos], 1).view(-1, 2, 2)
@@ -41,7 +41,7 @@ def warp(
     columns, rows = 2 * _centres(width, x) - 1, 2 * _centres(height, x) - 1
     points = torch.stack([columns.repeat(height), rows.repeat_interleave(width), x.new_ones(height * width)])
 
-    def warped(some: slice) -> Tensor:
+    def warp_part(some: slice) -> Tensor:
         grid = (maps[some].flatten(0, 1) @ points).view(-1, maps.shape[1], height, width)  # F.affine_grid is slower
         grid = grid if maps.shape[1] == 2 else grid[:, :2] / grid[:, 2:]
         grid = grid if bend is None else grid + bend[some]
@@ -50,8 +50,8 @@ def warp(
     # Reading pixels out of order takes half as long when they were just copied, and so are in the CPU's cache.
     step = max(1, CACHED_VALUES // x[0].numel()) * torch.get_num_threads()
     if x.device.type != "cpu" or len(x) <= 2 * step:
-        return warped(slice(None))
-    return torch.cat([warped(slice(start, start + step)) for start in range(0, len(x), step)])
+        return warp_part(slice(None))
+    return torch.cat([warp_part(slice(start, start + step)) for start in range(0, len(x), step)])
 
 
 def brightness(x: Tensor, factor: Tensor) -> Tensor:
@@ -85,7 +85,7 @@ def gamma(x: Tensor, power: Tensor) -> Tensor:
 
 
 def blur(x: Tensor, sigma: Tensor) -> Tensor:
-    """Gaussian, with a (batch, 2) σ in pixels, as two matrix products. At the edges it averages what is inside."""
+    """Apply a Gaussian blur with a (batch, 2) σ in pixels. At the edges it averages only what is inside."""
 
     def weights(pixels: int, sigma: Tensor) -> Tensor:
         distances = torch.arange(1 - pixels, pixels, device=x.device)
@@ -126,7 +126,7 @@ def _median_of_nine(x: Tensor) -> Tensor:
 
 
 def noise(x: Tensor, sigma: float | Tensor, generator: torch.Generator) -> Tensor:
-    """Also takes (batch, features) rows, which have no range to be held to."""
+    """Add noise to images, or to (batch, features) rows, which are not clipped."""
     noisy = torch.randn(x.shape, generator=generator, device=x.device).mul_(sigma).add_(x)
     return noisy.clamp_(0, 1) if x.ndim == 4 else noisy
 
@@ -138,7 +138,7 @@ def erase(x: Tensor, area: Tensor, aspect: Tensor, place: Tensor) -> Tensor:
 
 
 def boxes(x: Tensor, centre: Tensor, size: Tensor) -> Tensor:
-    """A (batch, 1, height, width) mask of one box an image, given in shares of the sides."""
+    """Return a (batch, 1, height, width) mask with one box for each image, given in shares of the sides."""
     columns = (_centres(x.shape[3], centre) - centre[:, :1]).abs() < size[:, :1] / 2
     rows = (_centres(x.shape[2], centre) - centre[:, 1:]).abs() < size[:, 1:] / 2
     return rows[:, None, :, None] & columns[:, None, None, :]

@@ -2,7 +2,7 @@
 
 import math
 
-from regcli.analysis.metrics import LOWER_IS_BETTER, formatted
+from regcli.analysis.metrics import LOWER_IS_BETTER, format_score
 from regcli.errors import listing
 from regcli.reporting.sentences import (
     effect_in_words,
@@ -169,14 +169,14 @@ def _conclude_search(study: SearchStudy) -> list[str]:
     assert best
     if best.test is None:
         score = (
-            f"{formatted(metric, best.val)} validation {metric_name(metric)}, which is optimistic: "
+            f"{format_score(metric, best.val)} validation {metric_name(metric)}, which is optimistic: "
             "there is no test data, and these examples chose it"
         )
     else:
-        score = f"{formatted(metric, best.test)} test {metric_name(metric)}"
+        score = f"{format_score(metric, best.test)} test {metric_name(metric)}"
     if best.gain is None:
         return [f"No setting beat the starting config on fresh seeds. It scores {score}."]
-    start, gain = formatted(metric, best.start), effect_in_words(metric, best.gain)
+    start, gain = format_score(metric, best.start), effect_in_words(metric, best.gain)
     if best.gain.verdict == "helps":
         return [
             f"The winner scores {score}; the starting config scores {start}.",
@@ -198,7 +198,7 @@ def _conclude_sweep(study: SweepStudy) -> list[str]:
     best = next(point for point in study.points if point.against_best is None)
     lines = [
         f"Best: {study.key}={short_value(best.value)}, "
-        f"with {formatted(study.metric, best.val)} validation {metric_name(study.metric)}."
+        f"with {format_score(study.metric, best.val)} validation {metric_name(study.metric)}."
     ]
     if study.smallest_within_noise is not None:
         lines.append(f"The smallest model within noise of it: {study.key}={short_value(study.smallest_within_noise)}.")

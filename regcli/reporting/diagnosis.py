@@ -3,7 +3,7 @@
 import math
 from pathlib import Path
 
-from regcli.analysis.metrics import formatted
+from regcli.analysis.metrics import format_score
 from regcli.errors import counted, listing
 from regcli.reporting.sentences import capitalize, effect_in_words, format_amount, metric_name, span, unit
 from regcli.reporting.tables import TextTable
@@ -17,8 +17,8 @@ def describe_scores(found: DiagnosisFindings) -> str:
         return "No run of this config gave a model." if found.scores else "There was no time to train this config."
     metric, where = found.metric, " on the subset" if found.subset else ""
     return (
-        f"{capitalize(metric_name(metric))}{where} is {formatted(metric, found.scores.train)} on training data and "
-        f"{formatted(metric, found.scores.val)} on validation data."
+        f"{capitalize(metric_name(metric))}{where} is {format_score(metric, found.scores.train)} on training data and "
+        f"{format_score(metric, found.scores.val)} on validation data."
     )
 
 
@@ -130,7 +130,7 @@ def label_option(option: Option) -> str:
 def options_table(found: DiagnosisFindings, most: int | None = None) -> TextTable:
     metric = found.metric
     rows = [
-        [formatted(metric, one.mean, True), span(metric, one.low, one.high, True), one.verdict, label_option(one)]
+        [format_score(metric, one.mean, True), span(metric, one.low, one.high, True), one.verdict, label_option(one)]
         for one in found.options[:most]
     ]
     footnote = ""

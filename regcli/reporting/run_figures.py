@@ -200,7 +200,7 @@ def _draw_fitted_curve(stored: Arrays, scorer: Scorer) -> Drawing:
     axes.plot(
         *points("train"), "o", color=TRAIN, markersize=5 if len(stored["curve.train"]) < 50 else 2, label="training"
     )
-    limits = axes.get_ylim()  # a wild fit leaves the picture instead of flattening the data
+    limits = axes.get_ylim()  # a wild fit leaves the plot instead of flattening the data
     axes.plot(*points("fit"), color="black", linewidth=1.4, label="best epoch")
     if "curve.last" in stored and not np.allclose(stored["curve.last"], stored["curve.fit"]):
         axes.plot(*points("last"), color=BAD, linewidth=1.2, linestyle="--", label="last epoch")

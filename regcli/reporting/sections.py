@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from jinja2 import Environment, FileSystemLoader
 
 from regcli.analysis.comparison import Comparison
-from regcli.analysis.metrics import formatted
+from regcli.analysis.metrics import format_score
 from regcli.errors import counted
 from regcli.reporting import diagnosis as words
 from regcli.reporting.conclusions import advise, conclude, study_title
@@ -62,7 +62,7 @@ def comparison_section(comparison: Comparison) -> Section:
         best, *others = groups
         name = f"{best.name}, with {changes(best.differs)}," if others and changes(best.differs) else best.name
         score = (
-            f"{formatted(best.metric, best.mean)} {CORRECTED} validation {metric_name(best.metric)} "
+            f"{format_score(best.metric, best.mean)} {CORRECTED} validation {metric_name(best.metric)} "
             f"over {counted(best.runs, 'run')}"
         )
         if not others:

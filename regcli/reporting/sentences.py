@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from regcli.analysis.metrics import LOWER_IS_BETTER, POSITIVE_METRICS, formatted
+from regcli.analysis.metrics import LOWER_IS_BETTER, POSITIVE_METRICS, format_score
 from regcli.config.load import format_value
 from regcli.errors import counted
 from regcli.store.records import Result
@@ -78,7 +78,7 @@ def unit(metric: str) -> str:
 
 def format_amount(metric: str, difference: float, signed: bool = False) -> str:
     """Return the size of a difference, such as `1.5 points` or `0.031`."""
-    number = formatted(metric, difference if signed else abs(difference), signed=True)
+    number = format_score(metric, difference if signed else abs(difference), signed=True)
     return (number if signed else number.lstrip("+")) + (" points" if metric.endswith("accuracy") else "")
 
 
@@ -95,12 +95,12 @@ def span(metric: str, low: float, high: float, signed: bool = False) -> str:
         return "n/a"
     if not signed:
         low, high = clip_score(metric, low), clip_score(metric, high)
-    return f"{formatted(metric, low, signed)} to {formatted(metric, high, signed)}"
+    return f"{format_score(metric, low, signed)} to {format_score(metric, high, signed)}"
 
 
 def effect_in_words(metric: str, effect: Effect) -> str:
     interval = f" (95% interval {span(metric, effect.low, effect.high, True)})" if math.isfinite(effect.high) else ""
-    return f"{formatted(metric, effect.mean, True)} {unit(metric)}{interval}"
+    return f"{format_score(metric, effect.mean, True)} {unit(metric)}{interval}"
 
 
 def transfer_in_words(result: Result) -> str:
@@ -111,9 +111,9 @@ def transfer_in_words(result: Result) -> str:
     if transfer.real:
         other = "real test photos" if transfer.split == "test" else "real validation photos"
     return (
-        f"{capitalize(metric_name(metric))}: {formatted(metric, transfer.synthetic)}{cm} on synthetic images, "
-        f"{formatted(metric, transfer.held_out)}{cm} on {other}; "
-        f"a gap of {formatted(metric, transfer.gap, True)}{cm or ' ' + unit(metric)}."
+        f"{capitalize(metric_name(metric))}: {format_score(metric, transfer.synthetic)}{cm} on synthetic images, "
+        f"{format_score(metric, transfer.held_out)}{cm} on {other}; "
+        f"a gap of {format_score(metric, transfer.gap, True)}{cm or ' ' + unit(metric)}."
     )
 
 

@@ -150,7 +150,7 @@ def _draw_sweep(study: SweepStudy) -> Drawing:
     )
     best = next(index for index in x if points[index].against_best is None)
     axes.plot(best, points[best].val, "*", color=GOOD, markersize=13, label="best")
-    # A wide band leaves the picture, instead of flattening the two main curves.
+    # A wide band leaves the plot, instead of flattening the two main curves.
     reach = (top - bottom) / 2
     axes.set_ylim(max(axes.get_ylim()[0], bottom - reach), min(axes.get_ylim()[1], top + reach))
     _label_sweep_axes(axes, study)
@@ -212,7 +212,7 @@ def _draw_search_progress(study: SearchStudy) -> Drawing:
     label_score_axis(axes, study.metric, prefix="validation ")
     add_legend(figure)
     caption = (
-        "The search's progress. Trials far worse than the rest lie outside the picture. "
+        "The search's progress. Trials far worse than the rest lie outside the plot. "
         "The best of many noisy trials is partly luck, which is why the best ones run again."
     )
     return Drawing("search", caption, figure)
@@ -248,7 +248,7 @@ def _draw_twiddle_path(study: SearchStudy) -> Drawing:
     omitted = f" Of the {len(tried)} trials, only the kept and the earliest are shown." * (len(tried) > len(moves))
     caption = (
         "Twiddle's path, from the top down. Each move changes the best settings so far, and a green one was kept. "
-        f"A triangle lies outside the picture.{omitted}"
+        f"A triangle lies outside the plot.{omitted}"
     )
     return Drawing("path", caption, figure)
 

@@ -12,7 +12,7 @@ from statistics import median
 
 from regcli.analysis.arms import Arm
 from regcli.analysis.comparison import Comparison, Group
-from regcli.analysis.metrics import LOWER_IS_BETTER, formatted
+from regcli.analysis.metrics import LOWER_IS_BETTER, format_score
 from regcli.escaping import spreadsheet_cell
 from regcli.reporting.conclusions import effects_of, rank_regularizers
 from regcli.reporting.sentences import (
@@ -60,7 +60,7 @@ def score_table(result: Result) -> TextTable:
     corrected = {metric: arm.score(metric) for metric in metrics} if arm.outcomes and not arm.diverged else {}
     columns = {"train": best.train, "validation": best.val, f"{CORRECTED} validation": corrected, "test": best.test}
     columns = {name: scores for name, scores in columns.items() if scores}
-    rows = [[metrics[name], *(formatted(name, scores[name]) for scores in columns.values())] for name in metrics]
+    rows = [[metrics[name], *(format_score(name, scores[name]) for scores in columns.values())] for name in metrics]
     return TextTable(title, ["", *columns], rows, (1, 2, 3, 4))
 
 
@@ -84,12 +84,12 @@ def _ranking_table(groups: list[Group], data: str) -> TextTable:
         "runs": [
             f"{group.runs} ({group.diverged} diverged)" if group.diverged else str(group.runs) for group in groups
         ],
-        metric_name(metric): [formatted(metric, group.mean) for group in groups],
+        metric_name(metric): [format_score(metric, group.mean) for group in groups],
         "95% interval": [span(metric, group.low, group.high) for group in groups],
-        "gap": [formatted(metric, group.gap, signed=True) for group in groups],
+        "gap": [format_score(metric, group.gap, signed=True) for group in groups],
     }
     if any(map(math.isfinite, tests)):
-        columns["test"] = [formatted(metric, test) for test in tests]
+        columns["test"] = [format_score(metric, test) for test in tests]
     numeric = (0, *range(2, len(columns)))
     columns["verdict"] = [group.verdict if group.confirmed else "unconfirmed" for group in groups]
     if groups[0].differs:
@@ -116,7 +116,7 @@ def _effect_cells(metric: str, effect: Effect, column: Sequence[Effect]) -> list
     """Return an effect's gain, interval and verdict. An error gets the same decimals throughout the column."""
     widths = [one.high - one.low for one in column if 0 < one.high - one.low < math.inf]
     if metric not in LOWER_IS_BETTER or not widths or not abs(effect.high - effect.low) < HUGE:
-        return [formatted(metric, effect.mean, True), span(metric, effect.low, effect.high, True), effect.verdict]
+        return [format_score(metric, effect.mean, True), span(metric, effect.low, effect.high, True), effect.verdict]
     narrow = max(min(widths), median(widths) / 10)
     decimals = max(0, 1 - math.floor(math.log10(narrow)))  # two digits of a narrow interval's width
     mean, low, high = (f"{number:+,.{decimals}f}" for number in (effect.mean, effect.low, effect.high))
@@ -138,9 +138,9 @@ def _ablation_table(study: AblationStudy) -> TextTable:
             add_row("", "average", summary.average)
         if weaker := summary.weaker:
             add_row(name_with_strength("↳ weaker", weaker.setting), ADDED_TO[weaker.mode], weaker)
-    scores = f"{formatted(metric, study.scores['none'])} with no regularizer"
+    scores = f"{format_score(metric, study.scores['none'])} with no regularizer"
     if "all" in study.scores:
-        scores += f", {formatted(metric, study.scores['all'])} with all"
+        scores += f", {format_score(metric, study.scores['all'])} with all"
     footnote = (
         f"A positive gain means that adding the regularizer improves {metric_name(metric)}. "
         f"Negligible is within {format_amount(metric, study.margin or 0)} either way (--margin). "
@@ -162,7 +162,7 @@ def _sweep_table(study: SweepStudy) -> TextTable:
     for point in study.points:
         value = short_value(point.value) + (f" ({point.diverged} diverged or failed)" if point.diverged else "")
         size = [f"{point.parameters:,}"] if show_sizes else []
-        scores = [formatted(metric, score) for score in (point.train, point.val, point.last)]
+        scores = [format_score(metric, score) for score in (point.train, point.val, point.last)]
         against_best = _effect_cells(metric, point.against_best, effects) if point.against_best else ["", "", "best"]
         rows.append([value, *size, *scores, *against_best])
     header = [short_key(str(study.key)), *["parameters"] * show_sizes, "train", "best epoch", "last epoch"]
@@ -175,7 +175,7 @@ def _search_table(study: SearchStudy) -> TextTable:
     start = next((finalist.params for finalist in study.finalists if finalist.is_start), None)
     rows = [
         [
-            formatted(study.metric, finalist.val),
+            format_score(study.metric, finalist.val),
             "best" if study.best and finalist.params == study.best.params else "",
             changes(finalist.params, start) or "the starting config",
         ]

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from regcli.analysis.arms import Arm
-from regcli.analysis.metrics import formatted, log_probabilities
+from regcli.analysis.metrics import format_score, log_probabilities
 from regcli.analysis.outcomes import Outcome
 from regcli.errors import counted
 from regcli.reporting.sentences import format_amount, metric_name, shown_metrics, span
@@ -40,12 +40,12 @@ def ensemble_table(results: Sequence[Result]) -> TextTable | None:
     for metric, label in shown_metrics(first).items():
         row = [
             label,
-            formatted(metric, pooled.mean_of("best", "train", metric)),
-            formatted(metric, pooled.score(metric)),
+            format_score(metric, pooled.mean_of("best", "train", metric)),
+            format_score(metric, pooled.score(metric)),
         ]
         row.append(span(metric, *pooled.estimate(metric).interval()))
         if averaged:
-            row.append(formatted(metric, averaged.scorer.score(metric, averaged.outputs, averaged.y)))
+            row.append(format_score(metric, averaged.scorer.score(metric, averaged.outputs, averaged.y)))
         rows.append(row)
 
     lost = f" ({len(results) - len(done)} more diverged or failed)" if len(done) < len(results) else ""
@@ -80,7 +80,7 @@ def baselines_in_words(result: Result) -> str | None:
     if not result.baselines:
         return None
     metric = result.metric
-    scores = ", ".join(f"{baseline.model} {formatted(metric, baseline.score)}" for baseline in result.baselines)
+    scores = ", ".join(f"{baseline.model} {format_score(metric, baseline.score)}" for baseline in result.baselines)
     sentence = f"Baselines on the same validation examples ({metric_name(metric)}): {scores}."
     best = max(result.baselines, key=lambda baseline: baseline.gain)
     if best.gain > 0:

@@ -88,12 +88,12 @@ def _load_and_choose_splits(document: keys.Document, overrides: Mapping[str, Any
     """Return the data. For rows of numbers, first add folds to the document, unless there are too few rows for them."""
     load_dataset = loader()
     config, origin = load(document, overrides)
-    with origin.blamed():
+    with origin.locate_errors():
         if config.data.source == "table" or not load_dataset(config.data).preprocessing.images:
             splits = table_splits(config.data)
             with suppress(SettingError):
                 dataset = load_dataset(
-                    load(keys.changed(document, {f"data.{k}": v for k, v in splits.items()}), overrides)[0].data
+                    load(keys.apply_changes(document, {f"data.{k}": v for k, v in splits.items()}), overrides)[0].data
                 )
                 document["data"] |= splits
                 return dataset
@@ -116,7 +116,7 @@ def inspect_data(path: Path, overrides: Mapping[str, Any], notes: list[str]) -> 
     reading = {key: value for key, value in overrides.items() if key.startswith("data.") and key not in for_images}
     config, origin = load({"data": {"source": "table", "path": str(path), "target": "unknown"}}, reading)
     known = {"images": overrides.get("data.images")} | ({} if overrides.get("data.target") else {"target": None})
-    with origin.blamed():
+    with origin.locate_errors():
         found = inspect_table(config.data.model_copy(update=known), notes)
     if found["source"] == "folder":  # the table lists images
         return (
@@ -145,7 +145,7 @@ def _apply_overrides(document: keys.Document, overrides: Mapping[str, Any], outp
     for key in PATH_KEYS:
         if isinstance(value := keys.value_at(config, key), str) and Path(value).is_absolute():
             changes[key] = _shorten_path(value, output.resolve().parent)
-    return keys.changed(document, changes)
+    return keys.apply_changes(document, changes)
 
 
 def _shorten_path(path: str, folder: Path) -> str:

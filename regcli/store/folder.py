@@ -52,7 +52,7 @@ def damaged(file: Path, reason: object) -> DamagedFile:
 def deciding_settings(document: keys.Document) -> keys.Document:
     """Return the settings that decide a result, by dotted key. Paths do not decide it; the files' content does."""
     ignored = ("name", "tune", "plugins", "from_defaults")
-    flat = keys.flattened({section: value for section, value in document.items() if section not in ignored})
+    flat = keys.flatten_keys({section: value for section, value in document.items() if section not in ignored})
     flat.pop("data.path", None)
     flat.pop("data.images", None)
     flat["model.name"] = re.split(r"[/\\]", str(flat.get("model.name")))[-1]

@@ -24,7 +24,7 @@ from regcli.data.splits import DEFAULT_SHARE, remove_leaks, units
 from regcli.data.synthetic.mjcf import Mjcf, compile_scene
 from regcli.data.synthetic.renderer import HELD_OUT, RENDERING_VERSION, Look
 from regcli.data.synthetic.world import Drawings, Scene
-from regcli.data.targets import encoded_targets
+from regcli.data.targets import encode_targets
 from regcli.errors import UserError
 from regcli.seeds import RandomStreams, digest, key
 from regcli.store.preprocessing import Preprocessing
@@ -55,7 +55,7 @@ def synthetic_dataset(data: Data) -> Dataset:
         if split in real:
             part = source.parts[split]
             x = decoding.with_channels(np.asarray(part.x), preprocessing.shape[2])
-            y = encoded_targets(part.y[rows[split]], preprocessing, split)
+            y = encode_targets(part.y[rows[split]], preprocessing, split)
             held_out[split] = Split(x, rows[split], y, units(part, rows[split]))
             identities.append((part.identity, part.content))
         else:
@@ -92,7 +92,9 @@ def synthetic_dataset(data: Data) -> Dataset:
     )
 
 
-def rendered(world: Drawings | Scene, look: Look, count: int, seed: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+def render_batches(
+    world: Drawings | Scene, look: Look, count: int, seed: int
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Yield a fixed set of images as bytes, with their targets, a few at a time."""
     streams = RandomStreams(seed)
     with closing(world.renderer(look)) as renderer:
@@ -101,9 +103,9 @@ def rendered(world: Drawings | Scene, look: Look, count: int, seed: int) -> Iter
             yield x.mul(255).round().byte().permute(0, 2, 3, 1).contiguous().numpy(), y
 
 
-def as_split(x: np.ndarray, y: np.ndarray, preprocessing: Preprocessing) -> Split:
+def make_split(x: np.ndarray, y: np.ndarray, preprocessing: Preprocessing) -> Split:
     return Split(
-        x, np.arange(len(x)), y if preprocessing.classes else encoded_targets(y, preprocessing, ""), np.arange(len(x))
+        x, np.arange(len(x)), y if preprocessing.classes else encode_targets(y, preprocessing, ""), np.arange(len(x))
     )
 
 
@@ -111,7 +113,7 @@ def _render_held_out(
     world: Drawings | Scene, preprocessing: Preprocessing, count: int, seed: int, identity: str
 ) -> Split:
     if not count:
-        return as_split(
+        return make_split(
             np.zeros((0, *preprocessing.shape), np.uint8),
             np.zeros(0, np.int64) if preprocessing.classes else np.zeros((0, 2)),
             preprocessing,
@@ -119,12 +121,12 @@ def _render_held_out(
 
     def decode(metadata: Metadata) -> Iterator[np.ndarray]:
         metadata["y"] = []
-        for x, y in rendered(world, HELD_OUT, count, seed):
+        for x, y in render_batches(world, HELD_OUT, count, seed):
             metadata["y"] += y.tolist()
             yield from x
 
     stored = cache_images(identity, (), decode)
-    return as_split(
+    return make_split(
         decoding.with_channels(stored.pixels, preprocessing.shape[2]), np.array(stored.metadata["y"]), preprocessing
     )
 
