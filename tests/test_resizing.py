@@ -32,6 +32,11 @@ def test_the_images_grow_and_the_saved_model_predicts_as_it_was_scored(model, mo
     assert regcli.evaluate(result.path, "new").scores["loss"] == pytest.approx(result.best.test["loss"], abs=1e-5)
 
 
+def test_a_small_epoch_is_never_the_best_and_never_stops_the_run():
+    result = train(photos(), {"regularizers.early_stopping": {"patience": 1, "min_delta": 2}, "train.epochs": 12})
+    assert (result.epochs, result.best.epoch > 9) == (11, True)
+
+
 def test_a_killed_run_resumes_at_the_same_size():
     kill_midway([config := photos()], "killed")
     assert weights(train(config, runs="killed")) == weights(train(config))

@@ -39,8 +39,8 @@ class Selection:
 
     def offer(self, outputs: np.ndarray, scores: list[Scores]) -> bool:
         """Consider one more epoch, whose `scores` hold the metric and the loss. Return whether it is the best."""
-        if not self.arrays:
-            self.arrays = {"merits": np.full((3, 2), -np.inf), "crossed": outputs.copy()}
+        if "merits" not in self.arrays:
+            self.arrays |= {"merits": np.full((3, 2), -np.inf), "crossed": outputs.copy()}
         for chooser, other in enumerate(self.halves[::-1], 1):
             if self._improves(chooser, scores[chooser]):
                 self.arrays["crossed"][other] = outputs[other]

@@ -2,13 +2,12 @@
 
 import math
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import NamedTuple
 from weakref import WeakValueDictionary
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from regcli.config.schema import Config
@@ -16,6 +15,7 @@ from regcli.data.dataset import Dataset, Split
 from regcli.data.synthetic.source import make_split, render_batches
 from regcli.data.synthetic.world import Look, Renderer
 from regcli.data.targets import encode_targets
+from regcli.engine.resizing import resize_for_epoch
 from regcli.regularizers import Regularizer
 from regcli.regularizers.randomization import DomainRandomization
 from regcli.seeds import RandomStreams, key, to_device
@@ -23,7 +23,6 @@ from regcli.store.preprocessing import Preprocessing
 
 # Values prepared at once: enough to spread each call's overhead, and few enough to stay in a CPU's cache.
 CHUNK_VALUES = {"cpu": 1 << 19, "cuda": 1 << 25, "mps": 1 << 23}
-GROWING_SHARE = 0.75  # of the epochs, over which progressive resizing reaches the full size
 _on_gpu: WeakValueDictionary[tuple[int, str], Tensor] = WeakValueDictionary()
 
 
@@ -42,15 +41,6 @@ def batch_sizes(examples: int, batch_size: int) -> list[int]:
     if rest == 1 and full:
         return [batch_size] * (full - 1) + [batch_size + 1]
     return [batch_size] * full + ([rest] if rest else [])
-
-
-def training_size(config: Config, full_size: Sequence[int], epoch: int) -> tuple[int, ...]:
-    """Return the height and width of an epoch's training images. They grow in steps, so that they pool evenly."""
-    start, growing_epochs = config.train.start_size or 1, int(GROWING_SHARE * config.train.epochs)
-    if epoch >= growing_epochs:
-        return tuple(full_size)
-    share, step = start + (1 - start) * epoch / growing_epochs, max(4, min(full_size) // 8)
-    return tuple(min(side, step * max(1, int(share * side / step + 0.01))) for side in full_size)
 
 
 def balanced_class_weights(counts: np.ndarray) -> np.ndarray:
@@ -127,8 +117,7 @@ class BatchLoader:
     ) -> Batch:
         """Return examples as the regularizers change them. They are mixed within batches of the given sizes."""
         x, y = self.examples(indices, streams)
-        if config.train.start_size and (size := training_size(config, x.shape[2:], streams.epoch)) != x.shape[2:]:
-            x = F.interpolate(x, size, mode="bilinear", antialias=True)
+        x = resize_for_epoch(x, config.train, streams.epoch)
         weight = None if class_weights is None else streams.tensor(class_weights)[y.argmax(1)]
         codes = len(self.inputs.preprocessing.coded_columns)  # the last inputs, which no regularizer may distort
         augmented = self.augment_inputs(x, config, streams)

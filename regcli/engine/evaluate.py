@@ -7,6 +7,7 @@ from torch.nn.utils import get_total_norm
 from regcli.analysis.curves import losses_are_finite
 from regcli.analysis.metrics import sparse_outputs
 from regcli.engine.batches import BatchLoader
+from regcli.engine.resizing import resize_for_epoch
 from regcli.engine.run import Run
 from regcli.engine.tensor_files import copy_to_cpu
 from regcli.engine.threads import parallel_map
@@ -37,7 +38,8 @@ def evaluate_epoch(run: Run, running_loss: float) -> None:
     row["weight_norm"] = get_total_norm(run.state.weights).item()
     progress.add_epoch(row)
 
-    if losses_are_finite(row) and progress.selection.offer(val_outputs, [val_scores, *half_scores]):
+    can_be_best = losses_are_finite(row) and progress.is_at_full_size
+    if can_be_best and progress.selection.offer(val_outputs, [val_scores, *half_scores]):
         progress.selection.arrays["best_train"] = train_outputs
         progress.best_epoch, progress.best_weights = epoch, copy_to_cpu(model.state_dict())
     progress.selection.arrays |= {"last": val_outputs, "last_train": train_outputs}
@@ -49,10 +51,14 @@ def predict(run: Run, loader: BatchLoader) -> np.ndarray:
     model, size, y = run.state.eval_model, run.eval_batch_size, loader.split.y
     if model.training:
         model.eval()
+
+    def forward(x: torch.Tensor) -> torch.Tensor:
+        return model(resize_for_epoch(x, run.config.train, run.streams.epoch))
+
     sparse = len(run.preprocessing.classes) > MAX_DENSE_CLASSES and run.metric != "auc"
     # Filled in place: small results kept between the large batches would stop the heap from being reused.
     outputs = np.empty((len(y), 2, 2) if sparse else (len(y), run.preprocessing.outputs), np.float32)
-    for start, batch_outputs in zip(range(0, len(y), size), parallel_map(model, loader.eval_batches(size))):
+    for start, batch_outputs in zip(range(0, len(y), size), parallel_map(forward, loader.eval_batches(size))):
         values = batch_outputs.float().cpu().numpy()
         outputs[start : start + size] = sparse_outputs(values, y[start : start + size]) if sparse else values
     return outputs

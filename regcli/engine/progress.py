@@ -16,6 +16,7 @@ class Progress:
     """The part of a run that changes once an epoch."""
 
     epochs: int  # the most that the run may take
+    small_epochs: int  # the first ones, on smaller images; none of them can be the best or stop the run
     selection: Selection
     stopping_rules: list[Callable[[float], bool]]
     history: list[Epoch] = field(default_factory=list)
@@ -24,9 +25,14 @@ class Progress:
     seconds: float = 0.0
     ended: bool = False
 
+    @property
+    def is_at_full_size(self) -> bool:
+        return len(self.history) > self.small_epochs
+
     def add_epoch(self, row: Epoch) -> None:
         """Append a row to the history, and decide whether the run ends with it."""
         self.history.append(row)
         metric = self.selection.metric
-        stops = [should_stop(direction(metric) * row[f"val_{metric}"]) for should_stop in self.stopping_rules]
+        rules = self.stopping_rules if self.is_at_full_size else []
+        stops = [should_stop(direction(metric) * row[f"val_{metric}"]) for should_stop in rules]
         self.ended = len(self.history) == self.epochs or any(stops) or not losses_are_finite(row)

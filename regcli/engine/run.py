@@ -21,12 +21,12 @@ from regcli.engine.batches import (
     RenderingLoader,
     balanced_class_weights,
     batch_sizes,
-    training_size,
 )
 from regcli.engine.device import choose_environment
 from regcli.engine.feature_batches import FeatureSource
 from regcli.engine.optimizers import Optimizer, lr_factor
 from regcli.engine.progress import Progress
+from regcli.engine.resizing import count_small_epochs, size_at_epoch
 from regcli.engine.state import LossFunction, TrainState
 from regcli.engine.transfer import trains_on_features
 from regcli.errors import SettingError
@@ -102,7 +102,7 @@ def build_run(
     _fit_layers(model, config, dataset)
     cost = measure_cost(model, shape, preprocessing.outputs)
     if train.start_size:
-        require_size(model, (*training_size(config, shape[:2], 0), shape[2]))
+        require_size(model, (*size_at_epoch(train, shape[:2], 0), shape[2]))
     sizes = batch_sizes(len(dataset.train), train.batch_size)
     require_memory(sizes[0] * cost.activations * 8)
     if sizes[0] == 1 and any(isinstance(layer, nn.BatchNorm1d) for layer in model.modules()):
@@ -128,6 +128,7 @@ def build_run(
         selects_by = "calibrated_loss" if train.select == "loss" else metric
     anneals = train.schedule != "constant"
     rules = [regularizer.stopping_rule(train.epochs, anneals) for regularizer in config.using("stopping_rule")]
+    selection = Selection(scorer, selects_by, dataset.val.y, dataset.val.groups)
     return Run(
         config=config,
         dataset=dataset,
@@ -142,7 +143,7 @@ def build_run(
         metric=metric,
         scorer=scorer,
         state=state,
-        progress=Progress(train.epochs, Selection(scorer, selects_by, dataset.val.y, dataset.val.groups), rules),
+        progress=Progress(train.epochs, count_small_epochs(train), selection, rules),
     )
 
 
