@@ -115,6 +115,7 @@ def test_near_copies_across_the_split_are_a_leak():
 SOUND = Evidence(ErrorScale("accuracy", 0.5), 0.98, 0.96, 1000, more_data=(0.003, 0.005), best_score=0.965)
 UNDERFIT = replace(SOUND, train_score=0.81, val_score=0.8, more_data=(0.05, 0.08))
 OVERFIT = replace(SOUND, train_score=1.0, val_score=0.88)
+HARD = replace(SOUND, train_score=0.98, val_score=0.73, best_score=0.78)
 LEAK = Finding(kind="leak", column="paid", text="It restates the target.")
 WIDER = Change("Widen", "too little capacity", "fit", 0.15, 0.01, 0.16)
 DROPOUT = Change("Add dropout", "too little regularization", "regularize", 0.06, 0.01, -0.02)
@@ -132,6 +133,13 @@ SMALLER = Change("Shrink", "too much capacity", "regularize", 0.05, 0.01, -0.02)
         (replace(OVERFIT, changes=[DROPOUT, SMALLER]), ["too much capacity", "too little regularization"]),
         (replace(OVERFIT, linear_gain=(0.06, 0.01)), ["too much capacity"]),
         (replace(OVERFIT, linear_gain=(0.06, 0.04)), []),
+        (replace(HARD, blended_gain=(0.04, 0.01)), ["too little regularization", "limit of the inputs"]),
+        (replace(HARD, train_score=0.76, blended_gain=(0.04, 0.01)), ["limit of the inputs"]),
+        (replace(HARD, changes=[replace(DROPOUT, standard_error=0.1)]), ["limit of the inputs"]),
+        (
+            replace(HARD, changes=[replace(DROPOUT, standard_error=0.1, lowers_loss=True)]),
+            ["too little regularization", "limit of the inputs"],
+        ),
         (replace(OVERFIT, more_data=(0.03, 0.05)), ["too little data"]),
         (replace(SOUND, train_score=0.75, val_score=0.73, best_score=0.74), ["limit of the inputs"]),
         (replace(OVERFIT, val_score=0.73, best_score=0.74, noise=LabelNoise(0.25, True)), ["noisy labels"]),

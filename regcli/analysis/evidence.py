@@ -19,7 +19,7 @@ LEAST_DATA_GAIN = 0.04  # from four times the data
 STEEP = 0.15  # the same, as a share of the model's own error
 NEARLY_PERFECT = 0.03
 HIGH_FLOOR = 0.2  # the error from which the inputs are said to limit every model
-FLOOR_WEIGHT = 0.1  # a cause outranks the floor if it accounts for this share of it
+WIDE_GAP = 0.25  # from which a network is taken to memorize, if something else does better on new data
 FITS_TOO_CLOSELY = ("too much capacity", "too little regularization", "too little data")
 FITS_TOO_LOOSELY = ("too little capacity", "too much regularization", "too little training", "learning rate too high")
 LENGTHS = ("rmse", "mae", "distance")  # their squares compare with error rates, as R² does with accuracy
@@ -58,6 +58,7 @@ class Change:
     standard_error: float
     train_gain: float  # on the training data
     is_pretrained: bool = False
+    lowers_loss: bool = False  # on the validation data, by over a tenth and beyond noise
 
 
 @dataclass(frozen=True)
@@ -70,10 +71,9 @@ class Evidence:
     changes: Sequence[Change] = ()
     more_data: tuple[float, float] | None = None  # the forecast gains from twice and four times the examples
     best_score: float = math.nan  # of all the models that were tried
-    linear_gain: tuple[float, float] = (
-        math.nan,
-        math.nan,
-    )  # of a linear model over the network, and its standard error
+    # The gains of a linear model and of the blended simple models over the network, with their standard errors.
+    linear_gain: tuple[float, float] = (math.nan, math.nan)
+    blended_gain: tuple[float, float] = (math.nan, math.nan)
     noise: LabelNoise | None = None
     planted_noise: float = 0.0  # data.label_noise
     shift: ErrorRise | None = None
@@ -94,10 +94,10 @@ def find_causes(evidence: Evidence) -> list[Cause]:
     found = [*_blame_split(evidence), *_blame_labels(evidence)]
     is_data_at_fault = bool(found)
     found += [*_blame_settings(evidence), *_blame_amount(evidence)]
-    if not is_data_at_fault:  # otherwise the floor is theirs, and not that of the inputs
-        found += _blame_inputs(evidence)
     if not found:
         found += _blame_network(evidence)
+    if not is_data_at_fault:  # otherwise the floor is theirs, and not that of the inputs
+        found += _blame_inputs(evidence)
     ranked: dict[str, Cause] = {}
     for _, cause in sorted(found, key=lambda weighed: -weighed[0]):
         ranked.setdefault(cause.cause, cause)
@@ -220,6 +220,7 @@ def _blame_amount(evidence: Evidence) -> Iterator[Weighed]:
 
 
 def _blame_inputs(evidence: Evidence) -> Iterator[Weighed]:
+    """Blame the inputs for what no model gets right. This ranks last, since the other causes can be acted on."""
     scale = evidence.scale
     from_data = scale.share_gained(evidence.val_score, evidence.more_data[1]) if evidence.more_data else 0.0
     floor = min(scale.share(evidence.best_score), 1.0)
@@ -229,13 +230,25 @@ def _blame_inputs(evidence: Evidence) -> Iterator[Weighed]:
             f"where a constant guess gets {format_score(scale.metric, scale.constant_score)}"
         )
         slow = ", and more examples of the same kind would add little" if evidence.more_data else ""
-        yield FLOOR_WEIGHT * floor, Cause(cause="limit of the inputs", evidence=text + slow)
+        yield 0.0, Cause(cause="limit of the inputs", evidence=text + slow)
 
 
 def _blame_network(evidence: Evidence) -> Iterator[Weighed]:
-    """Where only a different network helps, the way in which it helps is the cause."""
+    """Where no single setting is clearly at fault, the way in which other models do better is the cause."""
+    scale, memorizes = evidence.scale, evidence.gap >= WIDE_GAP
     for change in evidence.changes:
         if change.aim == "recipe" and (size := _measure(evidence, change)):
             fits_better = change.train_gain > change.gain / 2
             cause = "too little capacity" if fits_better else "too little regularization"
             yield size, Cause(cause=cause, evidence=_describe_change(evidence, change))
+        elif memorizes and change.aim != "fit" and change.lowers_loss and change.gain > max(0.0, change.train_gain):
+            text = f"{_describe_change(evidence, change)}, and it clearly lowers the validation loss"
+            yield LEAST_GAIN / 2, Cause(cause=change.cause or "too little regularization", evidence=text)
+    lead, standard_error = evidence.blended_gain
+    size = scale.share_gained(evidence.val_score, lead)
+    if memorizes and LEAST_GAIN <= size < evidence.gap and lead >= LEAST_DEVIATIONS * standard_error:
+        text = (
+            f"simple models gain {scale.describe_gain(lead)} over it on unseen examples, "
+            f"although it scores {format_score(scale.metric, evidence.train_score)} on its training data"
+        )
+        yield size, Cause(cause="too little regularization", evidence=text)

@@ -3,8 +3,10 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from regcli.analysis.arms import Arm, default_margin
+from regcli.analysis.metrics import COUNTING_METRICS
 from regcli.analysis.statistics import Estimate
 from regcli.config.schema import Config
 from regcli.data.dataset import Dataset
@@ -31,10 +33,20 @@ class Tested:
     reference: Arm
     gain: Estimate
 
-    @property
+    @cached_property
+    def loss_gain(self) -> Estimate:
+        return self.arm.gain_over(self.reference, "loss")
+
+    @cached_property
     def merit(self) -> float:
-        """The gain, less a part of its noise, so that a lucky move with few runs does not beat a steady one."""
-        merit = self.gain.mean - 0.5 * self.gain.standard_error
+        """The gain, less a part of its noise, so that a lucky move with few runs does not beat a steady one.
+
+        A metric that counts examples is coarse, so the loss may move the merit by up to one standard error.
+        """
+        deviations = -0.5
+        if self.arm.results[0].metric in COUNTING_METRICS and self.loss_gain.standard_error > 0:
+            deviations += min(max(0.5 * self.loss_gain.mean / self.loss_gain.standard_error, -1), 1)
+        merit = self.gain.mean + deviations * self.gain.standard_error
         return merit if math.isfinite(merit) and not self.arm.diverged else -math.inf
 
 
@@ -119,11 +131,10 @@ class Climb:
         return steps
 
     def pick(self, tested: Sequence[Tested]) -> Tested | None:
-        """Return the best of the moves, or None if its gain is too small or too uncertain to build on."""
-        best, metric = max(tested, key=lambda one: one.merit, default=None), self.experiments.metric
-        if best and best.merit > 0 and best.gain.mean > default_margin(metric, best.reference.score(metric)) / 4:
-            return best
-        return None
+        """Return the best of the moves, or None if every gain is too small or too uncertain to build on."""
+        metric = self.experiments.metric
+        gaining = (one for one in tested if one.gain.mean > default_margin(metric, one.reference.score(metric)) / 4)
+        return max((one for one in gaining if one.merit > 0), key=lambda one: one.merit, default=None)
 
     def _list_next_moves(self, taken: Tested, tested: Sequence[Tested]) -> list[Move]:
         """Return the moves that gained beside the one taken, and after a large gain all the others too."""
@@ -233,7 +244,9 @@ def join_moves(moves: Sequence[Move]) -> Move:
     text = "; ".join([texts[0], *(text[0].lower() + text[1:] for text in texts[1:])])
     changes = {key: value for move in moves for key, value in move.changes.items()}
     aims = {move.aim for move in moves}
-    return Move(" + ".join(move.name for move in moves), text, changes, aim=aims.pop() if len(aims) == 1 else "other")
+    causes = {move.cause for move in moves}
+    name, cause = " + ".join(move.name for move in moves), causes.pop() if len(causes) == 1 else None
+    return Move(name, text, changes, cause, aims.pop() if len(aims) == 1 else "other")
 
 
 def overfits(arm: Arm) -> bool:

@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
+from regcli.analysis.metrics import COUNTING_METRICS
 from regcli.config.load import change, format_value, vary
 from regcli.config.schema import NETWORKS, Config
 from regcli.data.dataset import Dataset
@@ -125,6 +126,8 @@ def _change_training(config: Config, dataset: Dataset) -> Iterator[Move]:
     if train.schedule == "constant":
         text = "Lower the learning rate along a cosine"
         yield Move("schedule", text, {"train.schedule": "cosine"}, "learning rate too high")
+    if dataset.metric(config) in COUNTING_METRICS and train.select != "loss":
+        yield Move("select", "Pick the best epoch by the validation loss", {"train.select": "loss"})
     if dataset.metric(config) in ("balanced_accuracy", "f1") and not train.class_weights:
         yield Move("class weights", "Weigh all classes alike", {"train.class_weights": "balanced"}, is_urgent=True)
 

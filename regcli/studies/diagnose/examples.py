@@ -45,21 +45,23 @@ class ExampleChecks:
     shift: ErrorRise | None = None
     near_copies: ErrorRise | None = None
     leaking_columns: ErrorRise | None = None
-    score: float = math.nan  # of the blended models, in the run's metric
-    linear: Sample | None = None  # the linear model's score on each held-out example
+    # The scores of the simple models on each held-out example, in the run's metric.
+    blended: Sample | None = None
+    linear: Sample | None = None
 
-    def compare_with_linear(self, arm: Arm, metric: str) -> Estimate:
-        """Return the linear model's gain over the runs of an arm, on the groups of examples that both have scored."""
-        if self.linear is None:
-            return estimate([])
-        groups, group_of = np.unique(self.linear.groups, return_inverse=True)
-        means = np.bincount(group_of, self.linear.terms) / np.bincount(group_of)
-        gains = []
-        for sample in arm.samples(metric).values():
-            if (known := np.isin(sample.groups, groups)).any():
-                theirs = means[np.searchsorted(groups, sample.groups[known])]
-                gains.append(Sample(direction(metric) * (theirs - sample.terms[known]), sample.groups[known]))
-        return estimate(gains, metric in COUNTING_METRICS)
+
+def compare_with_arm(simple: Sample | None, arm: Arm | None, metric: str) -> Estimate:
+    """Return a simple model's gain over the runs of an arm, on the groups of examples that both have scored."""
+    if simple is None or arm is None:
+        return estimate([])
+    groups, group_of = np.unique(simple.groups, return_inverse=True)
+    means = np.bincount(group_of, simple.terms) / np.bincount(group_of)
+    gains = []
+    for sample in arm.samples(metric).values():
+        if (shared := np.isin(sample.groups, groups)).any():
+            theirs = means[np.searchsorted(groups, sample.groups[shared])]
+            gains.append(Sample(direction(metric) * (theirs - sample.terms[shared]), sample.groups[shared]))
+    return estimate(gains, metric in COUNTING_METRICS)
 
 
 def check_examples(
@@ -120,7 +122,7 @@ def check_examples(
         shift=shift,
         near_copies=near_copies,
         leaking_columns=leaking_columns,
-        score=float(score(outputs).mean()),
+        blended=Sample(score(outputs), examples.groups[scored]),
         linear=Sample(score(predicted.linear), examples.groups[scored]),
     )
 

@@ -11,9 +11,16 @@ from typing import Literal
 import numpy as np
 
 from regcli.analysis.arms import Arm
-from regcli.analysis.evidence import FITS_TOO_CLOSELY, FITS_TOO_LOOSELY, Change, ErrorScale, Evidence, find_causes
+from regcli.analysis.evidence import (
+    FITS_TOO_CLOSELY,
+    FITS_TOO_LOOSELY,
+    LEAST_DEVIATIONS,
+    Change,
+    ErrorScale,
+    Evidence,
+    find_causes,
+)
 from regcli.analysis.metrics import direction
-from regcli.analysis.statistics import estimate
 from regcli.config.schema import Config
 from regcli.data.dataset import Dataset
 from regcli.store.diagnosis import (
@@ -27,7 +34,7 @@ from regcli.store.diagnosis import (
 from regcli.store.records import Cause, Result, Verdict
 from regcli.store.studies import BEST_CONFIG_FILE
 from regcli.studies.climb import Climb, Tested, join_moves
-from regcli.studies.diagnose.examples import ExampleChecks
+from regcli.studies.diagnose.examples import ExampleChecks, compare_with_arm
 from regcli.studies.diagnose.options import Confirmation, holds_at_full_size, judge_options
 
 
@@ -104,17 +111,23 @@ def _gather_evidence(
         train_gain = sign * (one.arm.mean_of("best", "train", metric) - one.reference.mean_of("best", "train", metric))
         is_pretrained = one.config.model.pretrained and not config.model.pretrained
         move, gain = one.move, one.gain
-        return Change(move.text, move.cause, move.aim, gain.mean, gain.standard_error, train_gain, is_pretrained)
+        loss = one.loss_gain
+        lowers_loss = loss.mean > max(LEAST_DEVIATIONS * loss.standard_error, 0.1 * one.reference.score("loss"))
+        return Change(
+            move.text, move.cause, move.aim, gain.mean, gain.standard_error, train_gain, is_pretrained, lowers_loss
+        )
 
     tested = [one for one in found.tested if holds_at_full_size(one, config, found.subset)]
     if found.confirmation and len(found.steps) == 1:  # fresh seeds have measured that one change without its luck
         tested = [found.confirmation.tested if one is found.steps[0] else one for one in tested]
-    linear = checks.compare_with_linear(found.arm, metric) if found.arm and not found.subset else estimate([])
+    elif found.confirmation:
+        tested.append(found.confirmation.tested)
+    full_size = None if found.subset else found.arm
+    linear, blended = (compare_with_arm(simple, full_size, metric) for simple in (checks.linear, checks.blended))
     best_score = math.nan
     if scores and not found.subset:  # models that were cut short say nothing about what the inputs allow
         gains = [one.gain.mean for one in tested if math.isfinite(one.merit)]
-        gains += [found.confirmation.option.mean] if found.confirmation else []
-        reached = [scores.val + sign * max([0.0, *gains]), checks.score]
+        reached = [scores.val + sign * max([0.0, *gains]), checks.blended.terms.mean() if checks.blended else math.nan]
         best_score = sign * max((sign * score for score in reached if math.isfinite(score)), default=math.nan)
     return Evidence(
         scale=scale,
@@ -126,6 +139,7 @@ def _gather_evidence(
         more_data=(found.more_data[0].mean, found.more_data[1].mean) if found.more_data else None,
         best_score=best_score,
         linear_gain=(linear.mean, linear.standard_error),
+        blended_gain=(blended.mean, blended.standard_error),
         noise=checks.noise,
         planted_noise=config.data.label_noise,
         shift=checks.shift,

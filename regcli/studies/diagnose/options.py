@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from regcli.analysis.arms import Arm, default_margin
-from regcli.analysis.metrics import LOWER_IS_BETTER
 from regcli.analysis.statistics import paired_effect, pool_seed_variances, step_down
 from regcli.config.schema import Config
 from regcli.store.diagnosis import Option, Recommendation, Subset
@@ -16,7 +15,8 @@ from regcli.studies.experiments import Experiments
 from regcli.studies.moves import overrides_between
 
 FEWEST_CONFIRMING, MOST_CONFIRMING = 3, 20  # replicates
-ONE_SIDED = 0.5  # as a number of comparisons: the direction of a confirmation is known before it runs
+# One-sided levels, as numbers of comparisons. The direction of a confirmation is known before it runs.
+AT_95_PERCENT, AT_90_PERCENT = 0.5, 0.25
 
 
 @dataclass(frozen=True)
@@ -89,9 +89,8 @@ def confirm(experiments: Experiments, start: Config, steps: Sequence[Tested]) ->
 def _is_confirmed(effect: Effect, tested: Tested, metric: str) -> bool:
     """A gain must be too large to be negligible, and clear in the metric or, where that is too coarse, in the loss."""
     margin = default_margin(metric, tested.reference.score(metric))
-    if not effect.mean >= (margin if metric in LOWER_IS_BETTER else margin / 2):
+    if not effect.mean >= margin / 2:
         return False
-    gain, loss_gain = tested.gain, tested.arm.gain_over(tested.reference, "loss")
-    if gain.interval(ONE_SIDED)[0] > 0:
+    if tested.gain.interval(AT_90_PERCENT)[0] > 0:
         return True
-    return gain.mean >= gain.standard_error and loss_gain.interval(ONE_SIDED)[0] > 0
+    return tested.gain.mean >= tested.gain.standard_error / 2 and tested.loss_gain.interval(AT_95_PERCENT)[0] > 0
