@@ -1,7 +1,8 @@
 """Whole-process time of `init` and `train`, on AVX2 with an empty cache: python benchmarks/first_model.py [JOB...]
 
 A job is rows=N (a table of N rows) or photos=N (N of the cats and dogs, scored on their validation folder). Tables
-of up to 20,000 rows are samples of the letter table, and larger ones are synthetic. Run nothing else beside it.
+of up to 20,000 rows are samples of the letter table, and larger ones are synthetic. On photos, Lightning then
+fine-tunes ResNet-18 for five times as long. Run nothing else beside it.
 """
 
 import json
@@ -18,6 +19,7 @@ import numpy as np
 import polars as pl
 import psutil
 from common import print_table, real_data
+from racing import lightning, measured
 from speed import AVX2
 
 JOBS = ("rows=1000", "rows=5000", "rows=20000", "rows=1000000", "photos=200", "photos=2000")
@@ -65,13 +67,16 @@ def measure(job: str) -> list[str]:
         os.environ["REGCLI_CACHE"] = f"{folder}/cache"
         data = (write_table if kind == "rows" else copy_photos)(int(count))
         seconds, gigabytes = zip(run("init", data), run("train"))
-        accuracy = ""
+        accuracy = peer = ""
         if kind == "photos":
             command = [*REGCLI, "evaluate", "runs", str(real_data() / "cats_and_dogs/validation"), "--json"]
             accuracy = f"{json.loads(subprocess.run(command, capture_output=True).stdout)['scores']['accuracy']:.1%}"
-        return [job, f"{sum(seconds):.0f} s", f"{max(gigabytes):.1f} GB", accuracy]
+            fine_tuning = lightning("transfer", "usual", f"path={data}", f"seconds={5 * sum(seconds)}")
+            peer = f"{measured([*AVX2, *fine_tuning], False, 0)['accuracy']:.1%}"
+        return [job, f"{sum(seconds):.0f} s", f"{max(gigabytes):.1f} GB", accuracy, peer]
 
 
 if __name__ == "__main__":
     os.environ["REGCLI_TEST_DATA"] = str(real_data().resolve())
-    print_table(["job", "time", "memory", "accuracy on new photos"], map(measure, sys.argv[1:] or JOBS))
+    header = ["job", "time", "memory", "accuracy on new photos", "Lightning's in five times the time"]
+    print_table(header, map(measure, sys.argv[1:] or JOBS))

@@ -119,21 +119,25 @@ def loader(examples: torch.utils.data.Dataset, batch_size: int, shuffle: bool) -
     )
 
 
-def fitted(model: Classifier, train: object, val: object, epochs: int, examples: int) -> dict[str, float]:
+def make_trainer(**limits: object) -> lightning.Trainer:
     quiet = {
         "logger": False,
         "enable_checkpointing": False,
         "enable_progress_bar": False,
         "enable_model_summary": False,
     }
-    trainer = lightning.Trainer(
-        max_epochs=epochs,
+    return lightning.Trainer(
         accelerator=DEVICE.type,
         devices=1,
         precision=OPTIONS["precision"],
         num_sanity_val_steps=0,
         **quiet,
+        **limits,
     )
+
+
+def fitted(model: Classifier, train: object, val: object, epochs: int, examples: int) -> dict[str, float]:
+    trainer = make_trainer(max_epochs=epochs)
     started = time.perf_counter()
     trainer.fit(model, train, val)
     return {
@@ -179,6 +183,32 @@ def pets() -> dict[str, float]:
     )
 
 
+class FineTuned(Classifier):
+    def configure_optimizers(self) -> torch.optim.Optimizer:
+        return torch.optim.SGD(self.parameters(), 0.001, momentum=0.9)
+
+
+def transfer() -> dict[str, float]:
+    """Fine-tune ResNet-18 with the settings of PyTorch's transfer learning tutorial, for so many seconds."""
+    import timm
+    from torchvision.datasets import ImageFolder
+    from torchvision.transforms import v2
+
+    to_input = [
+        v2.ToImage(),
+        v2.ToDtype(torch.float32, True),
+        v2.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)),
+    ]
+    train = ImageFolder(OPTIONS["path"], v2.Compose([v2.RandomResizedCrop(224), v2.RandomHorizontalFlip(), *to_input]))
+    val = ImageFolder(
+        real_data() / "cats_and_dogs/validation", v2.Compose([v2.Resize(256), v2.CenterCrop(224), *to_input])
+    )
+    model = FineTuned(timm.create_model("resnet18.tv_in1k", pretrained=True, num_classes=2))
+    trainer = make_trainer(max_epochs=-1, max_time={"seconds": float(OPTIONS["seconds"])})
+    trainer.fit(model, loader(train, 16, True))
+    return trainer.validate(model, loader(val, 32, False), verbose=False)[0]
+
+
 def cancer(seed: int) -> float:
     torch.set_num_threads(1)
     torch.manual_seed(seed)
@@ -203,4 +233,4 @@ if __name__ == "__main__":
         with get_context("fork").Pool() as pool:
             print(json.dumps({"accuracy": float(np.mean(pool.map(cancer, range(int(OPTIONS["runs"])))))}))
     else:
-        print(json.dumps(pets() if JOB == "pets" else fashion()))
+        print(json.dumps({"pets": pets, "transfer": transfer}.get(JOB, fashion)()))

@@ -12,7 +12,8 @@ from pathlib import Path
 from common import print_table, real_data, table, write_fashion_pngs
 from racing import AUGMENTATION, fashion_config, lightning, measured, race, regcli
 
-PRECISIONS = ("precision=32-true", "precision=bf16-mixed")
+# Emulated bfloat16 is many times slower than float32, so the peer tries it only where the processor has it.
+PRECISIONS = ["precision=32-true"] + ["precision=bf16-mixed"] * ("bf16" in Path("/proc/cpuinfo").read_text())
 JOBS = ("cnn", "mlp", "cnn-avx2", "mlp-avx2", "pets", "pngs", "cancer64", "cancer256", "start")
 # Holds torch's libraries to the instructions of a CPU without bfloat16.
 AVX2 = ["env", "ONEDNN_MAX_CPU_ISA=AVX2", "ATEN_CPU_CAPABILITY=avx2", "MKL_ENABLE_INSTRUCTIONS=AVX2"]
