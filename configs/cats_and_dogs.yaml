@@ -1,9 +1,8 @@
-# From scratch, on 1,800 photos. The 1,000 in validation/ are the test set.
-#   regcli train configs/cats_and_dogs.yaml seed=0   # then 1 and 2
-# 93.3%, 90.9% and 90.9% on the test photos; about 350 s a seed on two cores.
+# From scratch, on 1,800 photos. The 1,000 in validation/ are the test set. docs/benchmarks.md has the result.
+#   regcli train configs/cats_and_dogs.yaml
 data: {source: folder, path: ../data/cats_and_dogs/train, val: 0.1, test: ../data/cats_and_dogs/validation, image_size: 128}
-model: {name: cnn, width: 8, depth: 6, convolutions: 2, mirror: true}
-train: {epochs: 100, batch_size: 64, optimizer: muon, learning_rate: 0.02, schedule: linear, metric: loss}
+model: {name: cnn, width: 16, depth: 5, convolutions: 2, stride: 2, mirror: true}
+train: {epochs: 80, start_size: 0.5, batch_size: 64, optimizer: muon, learning_rate: 0.02, schedule: linear, metric: loss}
 regularizers:
   batch_norm: true
   weight_decay: 0.2

@@ -7,7 +7,7 @@ from typing import Any
 from regcli.analysis.fitted_run import FittedRun
 from regcli.config import keys, rules
 from regcli.config.load import validate_document
-from regcli.config.schema import NETWORKS
+from regcli.config.training import NETWORKS
 from regcli.errors import SettingError, listing
 from regcli.store.records import Advice, Verdict
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from regcli.analysis.baselines import LINEAR, compare_errors
 from regcli.analysis.curves import WIDE_GAP
 from regcli.analysis.fitted_run import CLEAR_LEAD, POOR_FIT, FittedRun
-from regcli.config.schema import NETWORKS
+from regcli.config.training import NETWORKS
 from regcli.errors import counted, listing
 from regcli.store.records import Cause, Finding, Verdict
 

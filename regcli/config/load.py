@@ -16,7 +16,8 @@ from regcli.config.data_objects import FORMS, DataCalls, call_data_functions, is
 from regcli.config.keys import Document, require_key
 from regcli.config.mistakes import Origin, explain_validation_error
 from regcli.config.network_objects import name_by_content, name_network_objects
-from regcli.config.schema import Config, dependent_defaults
+from regcli.config.schema import Config
+from regcli.config.training import dependent_defaults
 from regcli.config.yaml_text import parse_yaml, read_yaml, write_yaml
 from regcli.errors import SettingError, UserError
 from regcli.regularizers import REGULARIZERS

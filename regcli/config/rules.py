@@ -6,7 +6,8 @@ from difflib import get_close_matches
 from regcli.config.data import data_contradictions, inapplicable_data_settings
 from regcli.config.keys import require_key
 from regcli.config.objects import is_in_memory
-from regcli.config.schema import CLASS_METRICS, NETWORKS, REGRESSION_METRICS, Config
+from regcli.config.schema import Config
+from regcli.config.training import CLASS_METRICS, NETWORKS, REGRESSION_METRICS
 from regcli.errors import SettingError, SettingErrors
 from regcli.regularizers.base import Problem
 

@@ -13,7 +13,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from regcli.config.schema import Config, Train
+from regcli.config.schema import Config
+from regcli.config.training import Train
 from regcli.data.dataset import Split
 from regcli.data.examples import content_hashes
 from regcli.data.images.cache import cache_folder

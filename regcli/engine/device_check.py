@@ -9,7 +9,7 @@ from functools import cache
 import torch
 from torch import Tensor, nn
 
-from regcli.config.schema import Train
+from regcli.config.training import Train
 from regcli.engine.batches import Batch
 from regcli.engine.losses import cross_entropy
 from regcli.engine.optimizers import Optimizer

@@ -5,7 +5,7 @@ import numpy as np
 from regcli.analysis.curves import has_diverged, losses_are_finite
 from regcli.analysis.diagnosis import diagnose
 from regcli.analysis.metrics import direction
-from regcli.config.schema import CLASS_METRICS, REGRESSION_METRICS
+from regcli.config.training import CLASS_METRICS, REGRESSION_METRICS
 from regcli.engine.decisions import calibrate, describe_decision
 from regcli.engine.evaluate import predict
 from regcli.engine.evidence import gather_evidence

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.optim.adam import adam
 from torch.optim.sgd import sgd
 
-from regcli.config.schema import Train
+from regcli.config.training import Train
 from regcli.engine.threads import parallel_map
 
 MUON_MOMENTUM = 0.95

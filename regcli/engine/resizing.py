@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch.nn.functional as F
 from torch import Tensor
 
-from regcli.config.schema import Train
+from regcli.config.training import Train
 
 GROWING_SHARE = 0.75  # of the epochs
 

@@ -12,7 +12,7 @@ from regcli.analysis.metrics import COUNTING_METRICS, Scorer
 from regcli.analysis.statistics import CONFIDENCE, Sample, estimate
 from regcli.config.data import Data
 from regcli.config.objects import is_frame
-from regcli.config.schema import CLASS_METRICS, REGRESSION_METRICS
+from regcli.config.training import CLASS_METRICS, REGRESSION_METRICS
 from regcli.data import arrays, splits
 from regcli.data.examples import Examples, Source
 from regcli.data.images import folders

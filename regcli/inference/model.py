@@ -16,7 +16,8 @@ from regcli.analysis.metrics import predicted_classes
 from regcli.config.load import validate_document
 from regcli.config.network_objects import hold_network
 from regcli.config.objects import is_in_memory
-from regcli.config.schema import NETWORKS, Config
+from regcli.config.schema import Config
+from regcli.config.training import NETWORKS
 from regcli.data.targets import restore_targets
 from regcli.engine.batches import Inputs
 from regcli.engine.device import choose_device, full_float32

@@ -12,7 +12,7 @@ from torch import nn
 
 from regcli.config.network_objects import find_network
 from regcli.config.objects import is_in_memory
-from regcli.config.schema import NETWORKS, Model
+from regcli.config.training import NETWORKS, Model
 from regcli.config.user_code import explain_errors, load_function
 from regcli.errors import SettingError, UserError, first_line, suggest
 from regcli.models.builtin import Architecture

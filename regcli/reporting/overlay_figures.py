@@ -13,7 +13,7 @@ from matplotlib.ticker import MaxNLocator
 
 from regcli.analysis.comparison import Comparison, Group, compare
 from regcli.analysis.metrics import LOWER_IS_BETTER
-from regcli.config.schema import NETWORKS
+from regcli.config.training import NETWORKS
 from regcli.errors import UserError
 from regcli.reporting.conclusions import rank_regularizers
 from regcli.reporting.drawing import (

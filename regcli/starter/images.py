@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from regcli.config.load import load
-from regcli.config.schema import NETWORKS
+from regcli.config.training import NETWORKS
 from regcli.data.dataset import Dataset
 from regcli.data.images import decoding, folders
 from regcli.data.images.listing import Listing

@@ -7,7 +7,8 @@ from typing import Any, Literal
 
 from regcli.analysis.metrics import COUNTING_METRICS
 from regcli.config.load import change, format_value, vary
-from regcli.config.schema import NETWORKS, Config
+from regcli.config.schema import Config
+from regcli.config.training import NETWORKS
 from regcli.data.dataset import Dataset
 from regcli.engine.transfer import trains_on_features
 from regcli.errors import SettingError

@@ -7,7 +7,8 @@ from typing import Any, get_args
 
 from regcli.config import keys
 from regcli.config.load import change
-from regcli.config.schema import NEUTRAL, Config, Dimension
+from regcli.config.schema import Config, Dimension
+from regcli.config.training import NEUTRAL
 from regcli.data.dataset import Dataset
 from regcli.regularizers import applicable_regularizers
 from regcli.regularizers.randomization import FACTOR_RANGE

@@ -7,7 +7,8 @@ from typing import Any
 from regcli.analysis.arms import Arm, rank_arms
 from regcli.config import keys, rules
 from regcli.config.load import change, vary
-from regcli.config.schema import NEUTRAL, Config
+from regcli.config.schema import Config
+from regcli.config.training import NEUTRAL
 from regcli.errors import SettingError
 from regcli.execution.runner import Runner
 from regcli.regularizers.base import Problem

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from regcli.config.schema import NETWORKS
+from regcli.config.training import NETWORKS
 from regcli.engine.batches import Batch
 from regcli.engine.run import Run
 from regcli.engine.step import Backpropagate, train_step

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from regcli.config.schema import Train
+from regcli.config.training import Train
 from regcli.engine.batches import Batch
 from regcli.engine.launch.eager import EagerLauncher
 from regcli.engine.launch.stacked_layers import StackedNetwork
