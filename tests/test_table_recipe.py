@@ -86,6 +86,16 @@ def test_init_train_and_predict_give_one_model_with_true_probabilities():
         regcli.load(folder)
 
 
+def test_a_large_table_gets_one_network_and_baselines_on_a_sample(monkeypatch):
+    monkeypatch.setattr("regcli.starter.tables.LARGE_TABLE", 1000)
+    monkeypatch.setattr("regcli.analysis.table_baselines.MAX_VALUES", 600)
+    rare_table("table.csv", 1000, 0)
+    command("init", "table.csv", "model.width=8", "train.epochs=1")
+    (result,) = json.loads(command("train", "--json"))
+    assert result["examples"] == {"train": 950, "val": 50, "test": 0}
+    assert "They learned from only 300 of the training rows." in command("train")
+
+
 def test_calibration_undoes_class_weights_and_predict_reproduces_the_test_score():
     rare_table("table.csv", 1500, 0)
     truth = rare_table("new.csv", 1500, 1)
@@ -150,7 +160,7 @@ def test_baselines_are_fitted_once_and_a_winner_is_named(monkeypatch):
     monkeypatch.setattr(table_baselines, "predict_with_baselines", lambda *a: calls.append(1) or honest(*a))
     data = f"data={{source: table, path: {write_table(people(300, seed=9))}, target: label}}"
     shown = command("train", data, "train.epochs=1", "train.learning_rate=1e-6", "--seeds", "2", "--workers", "1")
-    assert re.search(r"The best, the [a-z ]+, beats the network by .* Consider using it", shown)
+    assert re.search(r"The network is .* behind the [a-z ]+\. Consider using that model", shown)
     (result,) = json.loads(command("train", data, "train.epochs=2", "--json"))
     assert len(calls) == 1
     assert [(baseline["model"], baseline["score"] > 0.9) for baseline in result["baselines"]] == [

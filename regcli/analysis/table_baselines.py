@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 MAX_CLASSES = 100  # boosting grows a tree for each class in every round
+MAX_VALUES = 25_000_000  # rows times inputs; the models learn from a sample of a larger table
 SMALLEST_PROBABILITY = 1e-7
 LINEAR, TREES = "linear model", "boosted trees"
 

@@ -32,16 +32,26 @@ READERS = {
     "table": ("tables.source", "read_tables"),
     "arrays": ("arrays", "read_arrays"),
 }
+WHOLE = {"fold": None, "limit": None, "label_noise": 0.0}  # the settings that leave the examples as they were read
 UNEVEN = 4  # the ratio of the largest class to the smallest from which plain accuracy misleads
 
 
-def loader() -> Callable[[Data], Dataset]:
-    """Return a `load` for one command, which reads and checks a source once for all its seeds, folds and subsets."""
+def cache_sources() -> Callable[[Data], Source]:
+    """Return a `read_source` that reads a source once, however regcli then splits it."""
     read = lru_cache(2)(read_source)
-    whole = {"fold": None, "limit": None, "label_noise": 0.0}
 
-    def source_of(data: Data) -> Source:
-        return read(data.model_copy(update=whole | {"split_seed": 0}))
+    def read_unsplit(data: Data) -> Source:
+        unsplit: dict[str, object] = {"split_seed": 0}
+        if data.source in ("table", "arrays"):  # Which images are read can depend on these settings.
+            unsplit |= {key: None for key in ("val", "test", "folds") if not isinstance(getattr(data, key), str)}
+        return read(data.model_copy(update=WHOLE | unsplit))
+
+    return read_unsplit
+
+
+def loader(read: Callable[[Data], Source] | None = None) -> Callable[[Data], Dataset]:
+    """Return a `load` for one command, which reads and checks a source once for all its seeds, folds and subsets."""
+    source_of = read or cache_sources()
 
     @lru_cache(6)
     def prepare(data: Data) -> Dataset:
@@ -58,7 +68,7 @@ def loader() -> Callable[[Data], Dataset]:
 
             return synthetic_dataset(data)
         dataset = prepare(data)
-        return replace(dataset, findings=[*check(data.model_copy(update=whole)), *dataset.findings])
+        return replace(dataset, findings=[*check(data.model_copy(update=WHOLE)), *dataset.findings])
 
     return load
 

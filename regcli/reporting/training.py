@@ -82,10 +82,10 @@ def baselines_in_words(result: Result) -> str | None:
     metric = result.metric
     scores = ", ".join(f"{baseline.model} {format_score(metric, baseline.score)}" for baseline in result.baselines)
     sentence = f"Baselines on the same validation examples ({metric_name(metric)}): {scores}."
+    if sample := result.baselines[0].sample:
+        sentence += f" They learned from only {sample:,} of the training rows."
     best = max(result.baselines, key=lambda baseline: baseline.gain)
     if best.gain > 0:
-        certainty = "Consider using it instead" if best.beyond_noise else "That may be noise"
-        sentence += (
-            f" The best, the {best.model}, beats the network by {format_amount(metric, best.gain)}. {certainty}."
-        )
+        certainty = "Consider using that model instead" if best.beyond_noise else "That may be noise"
+        sentence += f" The network is {format_amount(metric, best.gain)} behind the {best.model}. {certainty}."
     return sentence

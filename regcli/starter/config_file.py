@@ -15,7 +15,7 @@ from regcli.config.schema import Config
 from regcli.config.yaml_text import write_yaml
 from regcli.data.dataset import Dataset
 from regcli.data.images import decoding
-from regcli.data.loading import loader
+from regcli.data.loading import cache_sources, loader
 from regcli.errors import SettingError, UserError
 from regcli.starter.images import (
     BACKBONE_SIDE,
@@ -86,15 +86,15 @@ def write_starter(
 
 def _load_and_choose_splits(document: keys.Document, overrides: Mapping[str, Any]) -> Dataset:
     """Return the data. For rows of numbers, first add folds to the document, unless there are too few rows for them."""
-    load_dataset = loader()
+    read = cache_sources()
+    load_dataset = loader(read)
     config, origin = load(document, overrides)
     with origin.locate_errors():
         if config.data.source == "table" or not load_dataset(config.data).preprocessing.images:
-            splits = table_splits(config.data)
+            splits = table_splits(config.data, len(read(config.data).parts["train"].y))
             with suppress(SettingError):
-                dataset = load_dataset(
-                    load(keys.apply_changes(document, {f"data.{k}": v for k, v in splits.items()}), overrides)[0].data
-                )
+                changed = keys.apply_changes(document, {f"data.{key}": value for key, value in splits.items()})
+                dataset = load_dataset(load(changed, overrides)[0].data)
                 document["data"] |= splits
                 return dataset
         return load_dataset(config.data)

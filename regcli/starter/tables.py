@@ -22,6 +22,8 @@ TARGET_NAMES = (
     r"|.*[ _](price|value|target|label|class)"
 )
 FOLDS = 5
+# From here on, a network is short of steps and not of data. One that trains for longer then replaces the folds.
+LARGE_TABLE = 200_000  # rows
 MAX_STEPS, MIN_REGRESSION_STEPS = 2800, 1000
 
 
@@ -71,18 +73,20 @@ def _is_series(table: Table, name: str, data: Data) -> bool:
     return bool(in_order or re.fullmatch("date|time|timestamp|datetime|date time|day|month", fold_name(name)))
 
 
-def table_splits(data: Data) -> dict[str, Any]:
+def table_splits(data: Data, rows: int) -> dict[str, Any]:
     """Return the settings that train on all the rows, as folds whose networks are averaged, if the data allows it."""
     if data.time or data.val is not None:
         return {}
-    return {"folds": data.folds or FOLDS} | ({"test": 0} if data.test is None else {})
+    splits = {"val": 0.05} if rows >= LARGE_TABLE and not data.folds else {"folds": data.folds or FOLDS}
+    return splits | ({"test": 0} if data.test is None else {})
 
 
 def table_recipe(dataset: Dataset) -> Recipe:
     """Return one recipe for tables in general. The number of steps grows with the square root of the rows."""
     rows = len(dataset.train)
     batch_size = min(256, max(32, rows // 4)) if rows < 50_000 else 1024
-    steps = min(MAX_STEPS, 700 * math.sqrt(rows / 3000))
+    is_large = rows + len(dataset.val) >= LARGE_TABLE
+    steps = min(MAX_STEPS * (3 if is_large else 1), 700 * math.sqrt(rows / 3000))
     if not dataset.preprocessing.classes:  # fitting a number precisely takes longer than separating classes
         steps = max(steps, min(MIN_REGRESSION_STEPS, 2 * rows))
     columns = len(dataset.preprocessing.columns) or dataset.preprocessing.shape[0]

@@ -106,6 +106,7 @@ class Baseline(Record):
     score: Number
     gain: Number  # positive where it does better than the network
     beyond_noise: bool
+    sample: int | None = None  # the number of training rows that it learned from, if those were not all
 
 
 class Skipped(Record):
