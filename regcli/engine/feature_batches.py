@@ -64,10 +64,11 @@ class FeatureLoader(BatchLoader):
             yield self.standardize((torch.stack(views).mean(0) if len(views) > 1 else views[0]).to(self.device))
 
     def examples(self, indices: np.ndarray, streams: RandomStreams) -> tuple[Tensor, Tensor]:
+        (table, rows), *augmented = self.views
+        x = table.features.index_select(0, rows[indices])
         chosen = streams.host("view").integers(len(self.views), size=len(indices))
-        x = torch.empty(len(indices), len(self.source.mean))
-        for number, (table, rows) in enumerate(self.views):
-            x[chosen == number] = table.features[rows[indices[chosen == number]]]
+        for number, (table, rows) in enumerate(augmented, 1):
+            x[chosen == number] = table.features.index_select(0, rows[indices[chosen == number]])
         return x.to(self.device), self.targets(self.split.y[indices])
 
     def augment_inputs(self, x: Tensor, config: Config, streams: RandomStreams) -> Tensor:

@@ -62,7 +62,8 @@ def loss_and_gradients(state: TrainState, batch: Batch) -> tuple[Tensor, list[Te
         for weight in state.weights:
             loss = loss + regularizer.penalty(weight).reshape(*loss.shape, -1).sum(-1)
 
-    gradients = torch.autograd.grad(loss, state.parameters, torch.ones_like(loss), materialize_grads=True)
+    # A stack has a loss for each model. Passing ones in place of the sum would make torch import SymPy.
+    gradients = torch.autograd.grad(loss.sum(), state.parameters, materialize_grads=True)
     return loss.detach(), list(gradients)
 
 

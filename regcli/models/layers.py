@@ -26,7 +26,8 @@ class Dropout(nn.Module):
         bits = self.streams.fill_with_bits(
             self.purpose, torch.empty(-(-count // 4), dtype=torch.int64, device=x.device)
         )
-        return x * (bits.view(torch.int16)[:count].view(shape) >= self.threshold).to(x.dtype) / (1 - self.probability)
+        kept = bits.view(torch.int16)[:count].ge_(self.threshold)  # in place, since booleans are slow on a CPU
+        return x * kept.view(shape).to(x.dtype) / (1 - self.probability)
 
 
 class TrimmedConv(nn.Conv2d):

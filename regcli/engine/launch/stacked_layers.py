@@ -120,5 +120,5 @@ class StackedDropout(nn.Module):
         bits = torch.zeros(len(x), -(-count // 4), dtype=torch.int64, device=x.device)
         for index, layer in self.active.items():
             layer.streams.fill_with_bits(layer.purpose, bits[index])
-        kept = bits.view(torch.int16)[:, :count] >= self.threshold
-        return x * (kept / self.keep_probability).view(x.shape)
+        kept = bits.view(torch.int16)[:, :count].ge_(self.threshold)
+        return x * kept.float().div_(self.keep_probability).view(x.shape)
