@@ -1,6 +1,5 @@
 # A new last layer on a frozen ResNet-18.
 #   regcli train configs/cats_and_dogs_pretrained.yaml --seeds 3
-# 99.1%, 99.2% and 99.2% on the test photos; about a minute of training a seed on one core.
 data: {source: folder, path: ../data/cats_and_dogs/train, test: ../data/cats_and_dogs/validation, image_size: 224}
 model: {name: resnet18.a1_in1k, pretrained: true, freeze: true}
 train: {epochs: 2, batch_size: 32, learning_rate: 0.01, metric: loss}

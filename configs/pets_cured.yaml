@@ -1,5 +1,5 @@
 # The network of pets.yaml with four regularizers. See docs/walkthrough.md.
-#   regcli train configs/pets_cured.yaml   # 84.1% on the test photos (one seed); 65 s on one core
+#   regcli train configs/pets_cured.yaml
 data: {source: folder, path: ../data/cats_and_dogs/train, test: ../data/cats_and_dogs/validation, image_size: 64}
 model: {name: cnn, width: 16, depth: 5}
 train: {epochs: 60}

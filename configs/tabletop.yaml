@@ -1,5 +1,5 @@
 # Find a ball on a 60 cm table, in a simulated look that training never sees. It needs the sim extra.
-#   regcli train configs/tabletop.yaml   # a mean error of 1.15 cm (one seed); 17 minutes on one core
+#   regcli train configs/tabletop.yaml
 data: {source: mujoco, image_size: 64, normalize: picture}
 model: {name: cnn, width: 24, depth: 5}
 train: {epochs: 50, batch_size: 64, optimizer: muon, learning_rate: 0.01, schedule: linear, loss: mae}

@@ -20,6 +20,7 @@ SMALL = {
     "ablate": ["train.epochs=2", "--seeds", "1", "--workers", "1"],
     "tune": ["train.epochs=2", "--trials", "2", "--seeds", "1", "--workers", "1"],
 }
+SMALL["diagnose"] = ["train.epochs=2", "--minutes", "0.1", "--workers", "1"]
 SMALL["sweep"] = SMALL["ablate"]
 
 
