@@ -106,7 +106,7 @@ class Standalone(nn.Module):
         super().__init__()
         self.members, self.registered = members, nn.ModuleList(members)
         self.scalers = [
-            m.inputs.standardized if m.preprocessing.images else RowScaler(m.preprocessing, interface) for m in members
+            m.inputs.standardize if m.preprocessing.images else RowScaler(m.preprocessing, interface) for m in members
         ]
 
     def forward(self, x: Tensor) -> Tensor:
