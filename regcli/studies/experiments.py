@@ -136,13 +136,8 @@ class Experiments:
             if replicates < wanted and arms:
                 break
             try:
-                if (
-                    self.clock.minutes
-                    and not arms
-                    and replicates > fewest + 1
-                    and not all(map(self.can_stack, configs))
-                ):
-                    arms = self.train(configs, replicates - 1, self.clock.end)  # so that a late overrun loses little
+                if self.clock.minutes and not arms:  # Half of the runs come first, so that an overrun spares those.
+                    arms = self.train(configs, max(math.ceil(replicates / 2), fewest), self.clock.end)
                 arms = self.train(configs, max(replicates, fewest), self.clock.end)
             except OutOfTime:
                 break

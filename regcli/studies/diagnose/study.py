@@ -31,7 +31,8 @@ from regcli.studies.workspace import format_best_config, open_study
 BASELINE_SHARE, URGENT_SHARE, RECIPE_SHARE, PRETRAINED_SHARE = 0.08, 0.15, 0.2, 0.5
 EXAMPLES_SHARE, CURVE_SHARE, COLUMNS_SHARE = 0.06, 0.12, 0.03
 MOVES_SHARE, EMBEDDING_SHARE = 0.3, 0.25
-CONFIRMING_SHARE = 0.25  # at most
+# The least share allows for runs that turn out slower than expected.
+LEAST_CONFIRMING_SHARE, MOST_CONFIRMING_SHARE = 0.18, 0.25
 
 
 def diagnose(
@@ -84,7 +85,8 @@ def _run_experiments(
         pair = [config, leader.config if leader else config]
         counts = (2 * experiments.design.round_size, FEWEST_CONFIRMING)
         wanted, least = (1.3 * experiments.seconds_anew(pair, count) for count in counts)
-        return clock.end - max(min(wanted, CONFIRMING_SHARE * clock.seconds), least + GRACE * clock.seconds)
+        share = min(max(wanted / clock.seconds, LEAST_CONFIRMING_SHARE), MOST_CONFIRMING_SHARE)
+        return clock.end - max(share * clock.seconds, least + GRACE * clock.seconds)
 
     def allow(share_of_budget: float) -> float:
         return min(clock.allow(share_of_budget), find_last_moment())
