@@ -20,6 +20,7 @@ from regcli.inference.evaluation import evaluate
 from regcli.inference.export import export
 from regcli.inference.predictions import write_predictions
 from regcli.starter.config_file import write_starter
+from regcli.studies.moves import leave_out_columns
 
 TABLE = {"source": "table", "path": "table.csv", "target": "y"}
 
@@ -75,6 +76,16 @@ def test_shift_in_tables_arrays_and_images():
             x[..., 0] += offset
             np.savez("b.npz", x=x, y=np.arange(100) % 2)
             assert found(dataset(source="arrays", path="a.npz", test="b.npz")) == [("shift", column)] * bool(offset)
+
+
+@pytest.mark.parametrize(("split", "expected"), [("val", [{"data.exclude": ["b"]}]), ("test", [])])
+def test_a_shift_of_the_test_data_suggests_no_change(split, expected):
+    sample().write_csv("table.csv")
+    sample(200, 1).with_columns(pl.col("b") + 2).write_csv("shifted.csv")
+    config, _ = load({"data": TABLE | {split: "shifted.csv"}})
+    data = loading.loader()(config.data)
+    assert found(data) == [("shift", "b")]
+    assert [move.changes for move in leave_out_columns(config, data)] == expected
 
 
 def test_checks_run_once_for_all_folds_and_subsets(monkeypatch):

@@ -7,9 +7,10 @@ import numpy as np
 from regcli.analysis.baselines import Baselines, Examples, compute_errors, fit_baselines
 from regcli.analysis.fitted_run import FittedRun, SavedModel
 from regcli.analysis.metrics import COUNTING_METRICS, Scorer
+from regcli.data.checks import list_leaks_and_shifts
 from regcli.data.dataset import Split
 from regcli.engine.run import Run
-from regcli.store.records import Epoch, Finding
+from regcli.store.records import Epoch
 
 MAX_COMPARED_EXAMPLES = 1000
 MAX_COLUMNS, IMAGE_SIDE = 1000, 12  # of the simple models' inputs
@@ -29,7 +30,7 @@ def gather_evidence(run: Run, diverged: bool) -> FittedRun:
         saved=_score_saved_model(run) if run.progress.best_epoch else None,
         train_examples=len(dataset.train),
         baselines=_get_baselines(run),
-        findings=[finding for finding in dataset.findings if _is_evidence(finding)],
+        findings=list_leaks_and_shifts(dataset),
     )
 
 
@@ -43,11 +44,6 @@ def _history_as_saved(run: Run) -> list[Epoch]:
             f"val_{run.metric}": run.scorer.score(run.metric, arrays["best"], run.dataset.val.y),
         }
     return history
-
-
-def _is_evidence(finding: Finding) -> bool:
-    """Leaks are sought in the training data. A shift counts only if it is one of the validation data."""
-    return finding.kind == "leak" or (finding.kind == "shift" and "the validation data" in finding.text)
 
 
 def _choose_compared(run: Run) -> tuple[Split, np.ndarray]:

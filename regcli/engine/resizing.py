@@ -26,6 +26,5 @@ def size_at_epoch(train: Train, full_size: Sequence[int], epoch: int) -> tuple[i
 
 def resize_for_epoch(x: Tensor, train: Train, epoch: int) -> Tensor:
     """Return a batch at the size of an epoch."""
-    if epoch >= count_small_epochs(train):
-        return x
-    return F.interpolate(x, size_at_epoch(train, x.shape[2:], epoch), mode="bilinear", antialias=True)
+    size = size_at_epoch(train, x.shape[2:], epoch)
+    return x if size == x.shape[2:] else F.interpolate(x, size, mode="bilinear", antialias=True)

@@ -17,7 +17,8 @@ def list_recipes(config: Config, dataset: Dataset) -> list[Move]:
     moves = []
     if config.data.source == "folder":
         recipe = transfer_recipe(dataset) | {"data": [("image_size", BACKBONE_SIDE, "")]}
-        moves.append(_to_move("Use a pretrained model", recipe, config))
+        text = "Use the frozen backbone that init writes" if config.model.pretrained else "Use a pretrained model"
+        moves.append(_to_move(text, recipe, config))
     if not config.model.pretrained:
         moves.append(_to_move("Use the convolutional network that init writes", image_recipe(dataset), config))
     return moves

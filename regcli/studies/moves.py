@@ -9,6 +9,7 @@ from regcli.analysis.metrics import COUNTING_METRICS
 from regcli.config.load import change, format_value, vary
 from regcli.config.schema import Config
 from regcli.config.training import NETWORKS
+from regcli.data.checks import list_leaks_and_shifts
 from regcli.data.dataset import Dataset
 from regcli.engine.transfer import trains_on_features
 from regcli.errors import SettingError
@@ -89,7 +90,7 @@ def overrides_between(config: Config, target: Config) -> Params:
 def leave_out_columns(config: Config, dataset: Dataset) -> Iterator[Move]:
     """Yield moves that drop a column which the data checks found to leak or to shift."""
     inputs = [column.name for column in dataset.preprocessing.columns]
-    flagged = (finding.column for finding in dataset.findings if finding.kind in ("leak", "shift"))
+    flagged = (finding.column for finding in list_leaks_and_shifts(dataset))
     for name in dict.fromkeys(flagged):
         if name in inputs and len(inputs) > 1:
             changes: Params = {"data.exclude": [*(config.data.exclude or ()), name]}

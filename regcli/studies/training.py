@@ -84,6 +84,7 @@ def _load_or_predict(datasets: list[Dataset], workers: int) -> list[dict[str, np
         train = _fitted_examples(dataset)
         return train.x[train.rows], train.y, dataset.val.x[dataset.val.rows]
 
+    # The arrays are copies. They are read again for the fits, so that memory never holds those of all the folds.
     names = [digest(*read_arrays(dataset), classes, version("scikit-learn")) for dataset in datasets]
     for name in names:
         with suppress(DamagedFile):

@@ -15,3 +15,8 @@ def check_dataset(source: Source, dataset: Dataset, data: Data) -> list[Finding]
         *values.find_odd_values(source, dataset.preprocessing),
         *values.describe_skew(source, dataset.preprocessing, data),
     ]
+
+
+def list_leaks_and_shifts(dataset: Dataset) -> list[Finding]:
+    """Return the findings that a diagnosis or a search may act on. Nothing may be chosen by a look at the test data."""
+    return [finding for finding in dataset.findings if finding.kind == "leak" or shift.is_validation_shift(finding)]

@@ -17,6 +17,7 @@ LEAST_AUC = 0.7
 LEAST_DEVIATIONS = 4  # how far above chance the AUC must be, in its standard errors
 GRID = 4  # an image is summarized by the mean colour of this many blocks a side
 IMAGE_TRAITS = ("brightness", "colour", "contrast", "sharpness or noise", "layout")
+OPENING = "A simple classifier tells the {} data from the training data"
 
 
 def find_shifts(source: Source, dataset: Dataset, data: Data) -> list[Finding]:
@@ -43,12 +44,16 @@ def find_shifts(source: Source, dataset: Dataset, data: Data) -> list[Finding]:
         images = dataset.preprocessing.images
         culprits = listing(name if images else f'"{name}"' for name in changed)
         text = (
-            f"A simple classifier tells the {title} data from the training data (AUC {auc:.2f}, where 0.5 is chance), "
+            f"{OPENING.format(title)} (AUC {auc:.2f}, where 0.5 is chance), "
             f"mostly by {culprits}. "
             "This shift can lower held-out scores, and regularizers do not remove it."
         )
         findings.append(Finding(kind="shift", column=None if images else changed[0], text=text))
     return findings
+
+
+def is_validation_shift(finding: Finding) -> bool:
+    return finding.text.startswith(OPENING.format("validation"))
 
 
 def _describe(split: Split, dataset: Dataset, data: Data) -> tuple[np.ndarray, list[str], np.ndarray]:
