@@ -34,6 +34,8 @@ if TYPE_CHECKING:
 
 Overrides = Mapping[str, Any] | None
 Network = str | Callable[..., Any] | None  # FILE.py:FUNCTION, a module, or a function or class that builds one
+Folder = str | os.PathLike[str]  # a result or a study stands for its folder
+Folders = Folder | Sequence[Folder]  # such as the list that `train` returns
 Loaded = tuple[Config, Origin]
 
 
@@ -79,7 +81,7 @@ def diagnose(
         return diagnose_log(source)
 
     related = []
-    if isinstance(source, str | Path) and os.path.isdir(source):  # noqa: PTH112 (Path.is_dir raises for a long name)
+    if isinstance(source, str | os.PathLike) and os.path.isdir(source):  # noqa: PTH112 (is_dir raises on long names)
         from regcli.studies.diagnose.source import find_config
 
         related = [Path(source), Path(source).parent]
@@ -159,7 +161,7 @@ def ablate(
 
 
 def compare(
-    *paths: Path | str,
+    *paths: Folders,
     margin: float | None = None,
     test: bool = False,
     output: Path | str | None = None,
@@ -174,7 +176,7 @@ def compare(
     from regcli.store import atomic, outputs
     from regcli.store.finding import find
 
-    found = find([Path(path) for path in paths or ("runs",)])
+    found = find(_list_paths(paths or ["runs"]))
     if output:
         configs = [*(run.config for run in found.results), *(study.config for study in found.studies)]
         outputs.COMPARISON.check(Path(output), force, outputs.data_paths(configs))
@@ -185,7 +187,7 @@ def compare(
 
 
 def report(
-    *paths: Path | str,
+    *paths: Folders,
     output: Path | str,
     figures: Path | str | None = None,
     figure_format: str = "svg",
@@ -200,7 +202,7 @@ def report(
         raise UserError(f'--format: "{figure_format}" is not svg or png.')
     outputs.REPORT.check(Path(output), force)
     problems: list[str] = []
-    logs, others = diagnose_logs_among([Path(path) for path in paths or ("runs",)], problems)
+    logs, others = diagnose_logs_among(_list_paths(paths or ["runs"]), problems)
     found = find(others) if others else Found()
     found.problems += problems
 
@@ -225,15 +227,15 @@ def preview(
         atomic.write(Path(output), preview(loaded, runner.dataset(loaded)))
 
 
-def load(*runs: Path | str, model: Network = None, device: str = "auto") -> Model:
+def load(*runs: Folders, model: Network = None, device: str = "auto") -> Model:
     """Return the saved model of a run, or the average of several. If the network is your own, pass it as `model`."""
     from regcli.inference.model import Model
 
-    return Model([Path(run) for run in runs], model, device)
+    return Model(_list_paths(runs), model, device)
 
 
 def evaluate(
-    run: Model | Path | str, data: Any, overrides: Overrides = None, *, model: Network = None, device: str = "auto"
+    run: Model | Folders, data: Any, overrides: Overrides = None, *, model: Network = None, device: str = "auto"
 ) -> Evaluation:
     """Score a run, or a model that `load` returned, on new labelled data.
 
@@ -241,9 +243,18 @@ def evaluate(
     it is read, as in `{"data.labels": {"rich": ">50K"}}`.
     """
     from regcli.inference import evaluation
+    from regcli.inference.model import Model
 
-    loaded = load(run, model=model, device=device) if isinstance(run, str | os.PathLike) else run
+    loaded = run if isinstance(run, Model) else load(run, model=model, device=device)
     return evaluation.evaluate(loaded, data, overrides)
+
+
+def _list_paths(given: Sequence[Folders]) -> list[Path]:
+    items = [item for one in given for item in (one if isinstance(one, list | tuple) else [one])]
+    for item in items:
+        if not isinstance(item, str | os.PathLike):
+            raise UserError(f"Give a path, or a result or study that regcli returned, not a {type(item).__name__}.")
+    return [Path(item) for item in items]
 
 
 def _load_sweep_start(source: ConfigSource, overrides: Overrides, key: str, values: Sequence[Any]) -> Loaded:

@@ -14,7 +14,7 @@ PREDICTIONS = json.loads((INPUTS / "predictions.json").read_text())  # as the re
 
 def test_format_1_opens_whole():
     comparison = regcli.compare(STORED)
-    assert (len(comparison.groups), comparison.problems) == (9, [])
+    assert (len(comparison.groups), comparison.problems) == (10, [])
     for folder in STORED.glob("*-*-*"):  # the studies
         assert regcli.compare(folder).problems == []
     assert regcli.report(STORED, output="report.html") == []

@@ -14,6 +14,7 @@ from conftest import ROOT, people, train, weights, write_images, write_table
 from matplotlib.figure import Figure
 from PIL import Image
 from torch import nn
+from torch.utils.data import Subset, TensorDataset
 
 import regcli
 from regcli.config.load import load
@@ -170,6 +171,25 @@ def test_predictions_on_images_equal_those_on_files():
         assert np.allclose(model.predict(one).values, expected.values[:1], atol=1e-6)
     with pytest.raises(regcli.UserError, match="Scale them"):
         model.predict(tensor - 0.5)
+
+
+def test_predictions_on_a_dataset_equal_those_on_its_inputs():
+    model = regcli.load(regcli.train(ROWS))
+    x = torch.tensor(X)
+    for dataset in (TensorDataset(x), TensorDataset(x, torch.tensor(Y)), Subset(x, range(len(x)))):
+        np.testing.assert_array_equal(model.predict(dataset).values, model.predict(X).values)
+    assert repr(model.predict(X)) == "Prediction(80 inputs, 2 classes)"
+
+
+def test_results_and_studies_stand_for_their_folders():
+    results = regcli.train(ROWS, seeds=2, workers=1)
+    paths = [result.path for result in results]
+    assert regcli.evaluate(results, (X, Y)) == regcli.evaluate(regcli.load(*paths), (X, Y))
+    assert regcli.compare(*results) == regcli.compare(*paths)
+    study = regcli.sweep(ROWS, "model.width", [2, 4], seeds=1, workers=1)
+    assert repr(regcli.load(study)) == repr(regcli.load(study.path))
+    with pytest.raises(regcli.UserError, match="not a dict"):
+        regcli.report({"loss": [1, 0]}, output="report.html")
 
 
 def test_the_manual_s_examples_run():

@@ -4,6 +4,7 @@ import random
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
@@ -35,6 +36,13 @@ def read_pair(given: Any, label: Any, notes: list[str]) -> tuple[np.ndarray, np.
             f'{label} has {len(given)} parts. For your own splits, write {{"train": (x, y), "val": (x, y)}}.'
         )
     return _read_dataset(given, label, notes)
+
+
+def list_inputs(dataset: Any, label: str) -> list[Any]:
+    """Return the input of each of a Dataset's examples. A target or an id may come after it, and is left out."""
+    with _seed_generators(0):
+        examples = _iterate_examples(dataset, label)
+        return [deepcopy(example[0] if isinstance(example, tuple) else example) for example in examples]
 
 
 def to_array(values: Any, label: object) -> np.ndarray:
@@ -108,11 +116,15 @@ def _is_stream(dataset: Any) -> bool:
 
 
 def _iterate(dataset: Any, label: str) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    for example in _iterate_examples(dataset, label):
+        if not isinstance(example, tuple | list) or len(example) != 2 or isinstance(example[1], Mapping):
+            raise UserError(f"{label}: each example of a Dataset must be a pair of one input and one target.")
+        yield to_array(example[0], f"{label}: an input"), to_array(example[1], f"{label}: a target")
+
+
+def _iterate_examples(dataset: Any, label: str) -> Iterator[Any]:
     with explain_errors(f"{label}, while the Dataset was read"):
-        for example in dataset if _is_stream(dataset) else (dataset[n] for n in range(len(dataset))):
-            if not isinstance(example, tuple | list) or len(example) != 2 or isinstance(example[1], Mapping):
-                raise UserError(f"{label}: each example of a Dataset must be a pair of one input and one target.")
-            yield to_array(example[0], f"{label}: an input"), to_array(example[1], f"{label}: a target")
+        yield from dataset if _is_stream(dataset) else (dataset[n] for n in range(len(dataset)))
 
 
 @contextmanager

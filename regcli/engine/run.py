@@ -33,6 +33,7 @@ from regcli.errors import SettingError
 from regcli.models.build import build_head, build_network, hidden_weights, is_calibrated, require_memory
 from regcli.models.foreign import with_published_normalization
 from regcli.models.layers import Calibrate
+from regcli.models.outputs import require_signed_output
 from regcli.models.table_embedding import TableEmbedding
 from regcli.models.tracing import measure_cost, require_size
 from regcli.seeds import RandomStreams
@@ -101,6 +102,8 @@ def build_run(
 
     _fit_layers(model, config, dataset)
     cost = measure_cost(model, shape, preprocessing.outputs)
+    if config.model.file and not preprocessing.classes:
+        require_signed_output(model, shape)
     if train.start_size:
         require_size(model, (*size_at_epoch(train, shape[:2], 0), shape[2]))
     sizes = batch_sizes(len(dataset.train), train.batch_size)

@@ -26,6 +26,7 @@ from regcli.errors import SettingError, UserError, counted, listing
 from regcli.inference.new_data import NewDataCheck
 from regcli.inference.reading import read_inputs, reading_settings
 from regcli.models.build import build_network, load_weights
+from regcli.models.layers import Calibrate, Mirrored
 from regcli.seeds import RandomStreams
 from regcli.store.finding import find
 from regcli.store.folder import RunFolder, damaged
@@ -36,6 +37,7 @@ from regcli.store.records import Finding, Result, Skipped
 class Member(nn.Module):
     """One run's best network, with its preprocessing."""
 
+    @torch.inference_mode(False)  # the layers of a user's network are found through autograd
     def __init__(self, result: Result, source: str | None, device: torch.device) -> None:
         super().__init__()
         folder = RunFolder(Path(result.path))
@@ -69,6 +71,10 @@ class Prediction:
     ids: list[str] = field(default_factory=list)  # each row's cell in the id column, if the table has one
     findings: list[Finding] = field(default_factory=list)  # how the inputs differ from the training data
     offsets: tuple[float, ...] = ()  # added to the log-probabilities before the largest is taken as the label
+
+    def __repr__(self) -> str:
+        columns = counted(self.values.shape[1], "class" if self.classes else "target")
+        return f"Prediction({counted(len(self.inputs), 'input')}, {columns})"
 
     @property
     def skipped(self) -> list[Skipped]:
@@ -108,6 +114,9 @@ class Model:
         offsets = [decision.offsets for decision in decisions if decision.offsets]
         self.offsets: tuple[float, ...] = tuple(np.mean(offsets, 0).tolist()) if offsets else ()
 
+    def __repr__(self) -> str:
+        return f"Model({listing([result.path for result in self.results], 3)})"
+
     def set_threshold(self, threshold: float) -> None:
         """Predict the positive class from this probability on, in place of the threshold that training chose."""
         if len(self.classes) != 2:
@@ -129,15 +138,16 @@ class Model:
     def modules(self) -> list[nn.Module]:
         """Each run's best network in evaluation mode. They are new copies, so changing them does not affect `predict`.
 
-        They take what `preprocess` returns, and give logits or standardized targets.
+        They take what `preprocess` returns, and give logits or standardized targets. A user's own network gives them
+        in its own form, such as probabilities.
         """
         modules = []
         for result in self.results:
             member = Member(result, self._source, self.device)
             network = member.network.requires_grad_(True)
             # The user's or timm's own class is handed over, unless calibration or mirroring has to wrap it.
-            is_bare = member.config.model.name not in NETWORKS and type(network) is nn.Sequential and len(network) == 2
-            modules.append(network[1] if is_bare else network)
+            is_wrapped = isinstance(network, Mirrored) or isinstance(network[-1], Calibrate)
+            modules.append(network if is_wrapped or member.config.model.name in NETWORKS else network[1])
         return modules
 
     @property
@@ -165,7 +175,7 @@ class Model:
     def predict(
         self, source: object, overrides: Mapping[str, Any] | None = None, check: NewDataCheck | None = None
     ) -> Prediction:
-        """Return the predictions for a file or a folder, or for an array, a tensor, a frame or PIL images.
+        """Return the predictions for a file or a folder, or for an array, a tensor, a frame, PIL images or a Dataset.
 
         `overrides` change how a table is read, as in `{"data.encoding": "cp1251"}`.
         """

@@ -19,7 +19,7 @@ from regcli.inference.image_inputs import batch_images
 from regcli.inference.input_batch import InputBatch
 from regcli.store.preprocessing import Preprocessing
 
-LABEL = "the inputs"
+LABEL = "the input"
 
 
 def as_image_list(given: object) -> Sequence[Image.Image]:
@@ -57,7 +57,9 @@ def read_array(given: Any, data: Data, preprocessing: Preprocessing) -> np.ndarr
     """Return examples, or a single one, in the layout and the range of values of the training data."""
     x = to_array(given, LABEL)
     if not x.ndim:
-        raise UserError(f"predict takes a path, an array, a tensor, a frame or PIL images, not {type(given).__name__}.")
+        raise UserError(
+            f"predict takes a path, an array, a tensor, a frame, PIL images or a Dataset, not {type(given).__name__}."
+        )
     if preprocessing.images:
         return _match_range(_arrange_images(x, preprocessing.shape), data, preprocessing)
     return arrange_inputs(x[None] if x.shape == preprocessing.shape and len(x) > 1 else x, LABEL)

@@ -10,9 +10,9 @@ import numpy as np
 
 from regcli.config.data import READING_KEYS, Data
 from regcli.config.load import load
-from regcli.config.objects import is_frame
+from regcli.config.objects import is_frame, is_instance
 from regcli.data import arrays
-from regcli.data.objects import to_array
+from regcli.data.objects import list_inputs, to_array
 from regcli.data.scaling import scale_rows
 from regcli.errors import UserError, listing
 from regcli.inference import object_inputs
@@ -76,6 +76,8 @@ def _read_object(
             names = listing(column.name for column in first.columns)
             raise UserError(f"This run was trained on a table. Give a pandas or polars DataFrame that has {names}.")
         return read_frame(given, data, preprocessings, length, check)
+    if is_instance(given, "torch", "Dataset"):
+        given = list_inputs(given, object_inputs.LABEL)
     if not (images := object_inputs.as_image_list(given)):
         x = object_inputs.read_array(given, data, first)
         fits = all(x.shape[1:] == preprocessing.shape for preprocessing in preprocessings)

@@ -8,8 +8,9 @@ from torch import Tensor, nn
 from regcli.config.schema import Config
 from regcli.errors import SettingError
 from regcli.models.builtin import BUILDERS, Architecture, initialize
-from regcli.models.foreign import build_foreign_network, create_foreign_network
+from regcli.models.foreign import build_foreign_layers, create_foreign_network
 from regcli.models.layers import Calibrate, Dropout, Head, Mirrored
+from regcli.models.outputs import OutputAdapter
 from regcli.models.surgery import find_regularizers
 from regcli.models.table_embedding import ColumnLayout, TableEmbedding
 from regcli.models.tracing import first_and_last_layers
@@ -42,7 +43,8 @@ def build_network(
             initialize(network, torch.Generator().manual_seed(key(config.seed, "weights")))
             network.to(memory_format=torch.channels_last)
         else:
-            network = container(input_dropout, build_foreign_network(model, architecture, download))
+            layers = build_foreign_layers(model, architecture, len(preprocessing.classes), download)
+            network = container(input_dropout, *layers)
     if is_calibrated(config, preprocessing):
         network.add_module("calibrate", Calibrate(preprocessing.outputs))
     if not weights_of(network):
@@ -83,6 +85,10 @@ def own_regularizers(config: Config, preprocessing: Preprocessing) -> dict[str, 
 def load_weights(network: nn.Module, tensors: Mapping[str, Tensor]) -> None:
     """Load saved weights. Raises RuntimeError if they are another network's."""
     tensors = dict(tensors)
+    # Format 1 took the probabilities of a user's network for logits, and its runs keep their predictions.
+    for name, child in list(network.named_children()):
+        if isinstance(child, OutputAdapter) and f"{name}.was_used" not in tensors:
+            network.add_module(name, nn.Identity())
     # Format 1 added dropout to a user's or timm's network by wrapping one layer in a Sequential, a lone layer in two.
     for name in network.state_dict().keys() - tensors.keys():
         layer, _, tensor = name.rpartition(".")

@@ -18,21 +18,26 @@ from regcli.errors import SettingError, UserError, first_line, suggest
 from regcli.models.builtin import Architecture
 from regcli.models.copies import copy_module, reset_weights
 from regcli.models.layers import Dropout
+from regcli.models.outputs import create_adapters
 from regcli.models.surgery import Frozen, choose_memory_format, remove_regularizers, set_dropout
 from regcli.models.tracing import blank_input, trial_pass
 from regcli.store.preprocessing import Preprocessing
 
 
-def build_foreign_network(model: Model, spec: Architecture, download: bool) -> nn.Module:
-    """Return a timm model or the user's own network, with the config's dropout and freezing applied."""
+def build_foreign_layers(model: Model, spec: Architecture, classes: int, download: bool) -> list[nn.Module]:
+    """Return a timm model or the user's own network, with the config's dropout and freezing applied.
+
+    An adapter follows it if its output has another form than regcli's.
+    """
     network = create_foreign_network(model, spec, download)
     remove_regularizers(network, model.strip or ())
     with torch.random.fork_rng([]), torch.no_grad():
         trial_pass(network, blank_input(spec.shape).clone(memory_format=torch.contiguous_format))  # sizes lazy layers
         choose_memory_format(network, spec.shape)
+        adapters = create_adapters(network, spec.shape, classes) if model.file else []
     if spec.slots.dropout:
         set_dropout(network, spec, use_own_layers=bool(model.file))
-    return Frozen(network, spec.shape, _last_stages(network, model)) if model.freeze else network
+    return [Frozen(network, spec.shape, _last_stages(network, model)) if model.freeze else network, *adapters]
 
 
 def create_foreign_network(model: Model, spec: Architecture, download: bool) -> nn.Module:

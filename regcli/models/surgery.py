@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from regcli.errors import SettingError
 from regcli.models.builtin import Architecture
 from regcli.models.layers import Dropout
-from regcli.models.tracing import blank_input, first_and_last_layers
+from regcli.models.tracing import blank_input, first_and_last_layers, keep_buffers
 
 DROPOUTS = (nn.Dropout, nn.Dropout1d, nn.Dropout2d, nn.Dropout3d, nn.AlphaDropout, nn.FeatureAlphaDropout)
 BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d)
@@ -68,17 +68,15 @@ def set_dropout(network: nn.Module, architecture: Architecture, use_own_layers: 
 
 def choose_memory_format(network: nn.Module, shape: tuple[int, ...]) -> None:
     """Use channels-last memory, which is faster, unless the network fails in it, as `x.view(len(x), -1)` does."""
-    buffers = [(buffer, buffer.clone()) for buffer in network.buffers()]
-    try:
-        network.to(memory_format=torch.channels_last)
-        with torch.no_grad():
-            network.eval()(blank_input(shape))
-            network.train()(blank_input(shape))
-    except Exception:
-        network.to(memory_format=torch.contiguous_format)
-        network.register_forward_pre_hook(_make_contiguous)
-    for current, (_, value) in zip(network.buffers(), buffers):  # the pass in training mode moved the statistics
-        current.copy_(value)
+    with keep_buffers(network):
+        try:
+            network.to(memory_format=torch.channels_last)
+            with torch.no_grad():
+                network.eval()(blank_input(shape))
+                network.train()(blank_input(shape))
+        except Exception:
+            network.to(memory_format=torch.contiguous_format)
+            network.register_forward_pre_hook(_make_contiguous)
 
 
 def _as_regularizer(layer: nn.Module) -> tuple[str, float | bool]:

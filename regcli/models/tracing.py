@@ -31,10 +31,19 @@ def blank_input(shape: tuple[int, ...]) -> Tensor:
     return x.permute(0, 3, 1, 2) if len(shape) == 3 else x
 
 
-def trial_pass(network: nn.Module, x: Tensor) -> Any:
-    """Return the network's output in evaluation mode. If it fails, the error says why."""
+@contextmanager
+def keep_buffers(network: nn.Module) -> Iterator[None]:
+    """Afterwards, put back the statistics that a pass in training mode has moved."""
+    values = [buffer.clone() for buffer in network.buffers()]
+    yield
+    for buffer, value in zip(network.buffers(), values):
+        buffer.detach().copy_(value)
+
+
+def trial_pass(network: nn.Module, x: Tensor, training: bool = False) -> Any:
+    """Return the network's output. If it fails, the error says why."""
     try:
-        return network.eval()(x)
+        return network.train(training)(x)
     except Exception as error:
         problem = f"the network fails on input of shape {tuple(x.shape)}: {first_line(error).rstrip('.')}."
     if x.ndim == 4 and x.shape[2] < LARGE_IMAGE_SIDE and _accepts(network, (LARGE_IMAGE_SIDE,) * 2 + (x.shape[1],)):

@@ -108,3 +108,6 @@ class DiagnosisFindings(Viewable):
     runs: int = 0
     minutes: float  # the budget
     seconds: float = 0.0
+
+    def __fspath__(self) -> str:
+        return self.path

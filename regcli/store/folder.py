@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     import numpy as np
 
 # Raise this with any change that alters the weights that a config trains to, so that old and new runs never mix.
-ARITHMETIC = 5
+ARITHMETIC = 6
 # The files of a run, besides config.yaml and result.json.
 RUN_FILES = {"preprocessing.json", "metrics.csv", "checkpoint.safetensors", "best.safetensors", "outcomes.safetensors"}
 NEWER_METRICS = "metrics.new.csv"  # takes the place of metrics.csv while another program has that locked

@@ -174,6 +174,9 @@ class Result(Viewable):
             raise ValueError("lacks a section")
         return config
 
+    def __fspath__(self) -> str:
+        return self.path
+
     def plot(self, figure: str | None = None, ax: "Axes | None" = None, label: str = "") -> "Axes":
         """Draw the curves of a metric (default: the loss), or another figure of the report. Return the axes.
 

@@ -57,6 +57,9 @@ class Study(Viewable):
     leader: list[str] = []  # the runs of the best setting, which stand for the study in `compare` and `predict`
     errors: list[str] = []
 
+    def __fspath__(self) -> str:
+        return self.path
+
     @staticmethod
     def read(folder: Path) -> "Study":
         """Return the study in a folder, as the record type of its kind."""
