@@ -250,7 +250,7 @@ def evaluate(
 
 
 def _list_paths(given: Sequence[Folders]) -> list[Path]:
-    items = [item for one in given for item in (one if isinstance(one, list | tuple) else [one])]
+    items: list[Any] = [item for one in given for item in (one if isinstance(one, list | tuple) else [one])]
     for item in items:
         if not isinstance(item, str | os.PathLike):
             raise UserError(f"Give a path, or a result or study that regcli returned, not a {type(item).__name__}.")

@@ -62,13 +62,16 @@ def has_bfloat16(device: torch.device) -> bool:
     return torch.cpu._is_avx512_bf16_supported()  # only in older releases, which have no public way to ask
 
 
-def choose_environment(config: Config, device: torch.device, multiplications: int, threads: int) -> Environment:
+def choose_environment(
+    config: Config, device: torch.device, multiplications: int, threads: int, gives_probabilities: bool
+) -> Environment:
     """Choose threads and precision by rule, not by timing, so that the same command does the same arithmetic."""
     work = multiplications * config.train.batch_size
     precision = config.train.precision
     if precision == "auto":
         pays = work >= (MIN_WORK_FOR_BFLOAT16 if device.type == "cpu" else MIN_WORK_FOR_BFLOAT16_ON_GPU)
         pays &= config.model.name != "tabular"  # its products are too small to gain, and regression needs the digits
+        pays &= not gives_probabilities  # bfloat16 rounds any above 0.998 to 1
         precision = "bfloat16" if pays and has_bfloat16(device) else "float32"
     return Environment(
         regcli=__version__,

@@ -33,7 +33,7 @@ from regcli.errors import SettingError
 from regcli.models.build import build_head, build_network, hidden_weights, is_calibrated, require_memory
 from regcli.models.foreign import with_published_normalization
 from regcli.models.layers import Calibrate
-from regcli.models.outputs import require_signed_output
+from regcli.models.outputs import gives_probabilities, require_signed_output
 from regcli.models.table_embedding import TableEmbedding
 from regcli.models.tracing import measure_cost, require_size
 from regcli.seeds import RandomStreams
@@ -103,14 +103,14 @@ def build_run(
     _fit_layers(model, config, dataset)
     cost = measure_cost(model, shape, preprocessing.outputs)
     if config.model.file and not preprocessing.classes:
-        require_signed_output(model, shape)
+        require_signed_output(model[1], shape)
     if train.start_size:
         require_size(model, (*size_at_epoch(train, shape[:2], 0), shape[2]))
     sizes = batch_sizes(len(dataset.train), train.batch_size)
     require_memory(sizes[0] * cost.activations * 8)
     if sizes[0] == 1 and any(isinstance(layer, nn.BatchNorm1d) for layer in model.modules()):
         raise SettingError("train.batch_size", "batch norm needs at least 2 examples in a batch.")
-    environment = choose_environment(config, device, cost.multiplications, threads)
+    environment = choose_environment(config, device, cost.multiplications, threads, gives_probabilities(model))
 
     hidden = hidden_weights(model, shape) if train.optimizer == "muon" else []
     parameters = [parameter for parameter in model.to(device).parameters() if parameter.requires_grad]

@@ -19,7 +19,7 @@ from regcli.models.builtin import Architecture
 from regcli.models.copies import copy_module, reset_weights
 from regcli.models.layers import Dropout
 from regcli.models.outputs import create_adapters
-from regcli.models.surgery import Frozen, choose_memory_format, remove_regularizers, set_dropout
+from regcli.models.surgery import Frozen, choose_dimensions, choose_memory_format, remove_regularizers, set_dropout
 from regcli.models.tracing import blank_input, trial_pass
 from regcli.store.preprocessing import Preprocessing
 
@@ -32,7 +32,10 @@ def build_foreign_layers(model: Model, spec: Architecture, classes: int, downloa
     network = create_foreign_network(model, spec, download)
     remove_regularizers(network, model.strip or ())
     with torch.random.fork_rng([]), torch.no_grad():
-        trial_pass(network, blank_input(spec.shape).clone(memory_format=torch.contiguous_format))  # sizes lazy layers
+        x = blank_input(spec.shape).clone(memory_format=torch.contiguous_format)
+        if model.file:
+            choose_dimensions(network, x)
+        trial_pass(network, x)  # sizes lazy layers
         choose_memory_format(network, spec.shape)
         adapters = create_adapters(network, spec.shape, classes) if model.file else []
     if spec.slots.dropout:

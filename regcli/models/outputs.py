@@ -40,12 +40,17 @@ class OutputAdapter(nn.Module):
 
 def create_adapters(network: nn.Module, shape: tuple[int, ...], classes: int) -> list[OutputAdapter]:
     """Return the adapter that must follow the network, if it needs one. `classes` is 0 for a regression."""
-    with torch.enable_grad(), keep_buffers(network):
-        # Some networks apply their softmax only in evaluation mode.
-        outputs = [trial_pass(network, blank_input(shape), training) for training in (True, False)]
+    with keep_buffers(network):  # Some networks apply their softmax only in evaluation mode.
+        outputs = [_trace(network, shape, training) for training in (True, False)]
     found = tuple(getattr(outputs[1], "shape", ()))
     if len(found) not in (1, 2):
         return []  # measure_cost says what is wrong
+    if not isinstance(outputs[0], Tensor):
+        raise SettingError(
+            "model.name",
+            f"in training mode the network returns a {type(outputs[0]).__name__}, and it must return one tensor. "
+            "If it has auxiliary heads, turn them off.",
+        )
     in_training, in_evaluation = (
         name if classes and name in PROBABILITIES else "" for name in map(_name_last_operation, outputs)
     )
@@ -57,16 +62,24 @@ def create_adapters(network: nn.Module, shape: tuple[int, ...], classes: int) ->
     return [OutputAdapter(width, in_training, in_evaluation, is_single_logit)] if is_needed else []
 
 
+def gives_probabilities(network: nn.Module) -> bool:
+    return any(isinstance(layer, OutputAdapter) and layer.in_evaluation for layer in network.children())
+
+
 def require_signed_output(network: nn.Module, shape: tuple[int, ...]) -> None:
     """Refuse a regression network that cannot return the negative half of the standardized targets."""
-    with torch.enable_grad():
-        last = _name_last_operation(trial_pass(network, blank_input(shape)))
-    if last in NEVER_NEGATIVE:
+    if (last := _name_last_operation(_trace(network, shape))) in NEVER_NEGATIVE:
         raise SettingError(
             "model.name",
             f"the network ends in {NEVER_NEGATIVE[last]}, so it cannot return negative numbers. Remove that, "
             "because regcli trains on standardized targets. Predictions are still in the target's own units.",
         )
+
+
+@torch.enable_grad()
+def _trace(network: nn.Module, shape: tuple[int, ...], training: bool = False) -> Any:
+    """Return an output with its autograd graph. A compiled module's graph is one node, so its original runs."""
+    return trial_pass(getattr(network, "_orig_mod", network), blank_input(shape), training)
 
 
 def _name_last_operation(output: Any) -> str:

@@ -1,4 +1,4 @@
-"""Changes to a network that someone else wrote: its dropout, its frozen layers and its memory format."""
+"""Changes to a network that someone else wrote: its dropout, its frozen layers and the layout of its input."""
 
 from collections.abc import Collection
 from typing import Any
@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from regcli.errors import SettingError
 from regcli.models.builtin import Architecture
 from regcli.models.layers import Dropout
-from regcli.models.tracing import blank_input, first_and_last_layers, keep_buffers
+from regcli.models.tracing import accepts, blank_input, first_and_last_layers, keep_buffers
 
 DROPOUTS = (nn.Dropout, nn.Dropout1d, nn.Dropout2d, nn.Dropout3d, nn.AlphaDropout, nn.FeatureAlphaDropout)
 BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d)
@@ -66,6 +66,19 @@ def set_dropout(network: nn.Module, architecture: Architecture, use_own_layers: 
         head.register_forward_pre_hook(_apply_input_dropout)
 
 
+def choose_dimensions(network: nn.Module, x: Tensor) -> None:
+    """Give images with no channel dimension, or with the channels last, to a network that takes only those.
+
+    Such a network was written for the arrays as its author holds them.
+    """
+    if x.ndim != 4 or accepts(network, x):
+        return
+    for hook in (_drop_channel, _move_channels_last):
+        if accepts(network, hook(network, (x,))):
+            network.register_forward_pre_hook(hook)
+            return
+
+
 def choose_memory_format(network: nn.Module, shape: tuple[int, ...]) -> None:
     """Use channels-last memory, which is faster, unless the network fails in it, as `x.view(len(x), -1)` does."""
     with keep_buffers(network):
@@ -99,6 +112,14 @@ def _heads(network: nn.Module, shape: tuple[int, ...], setting: str) -> list[nn.
 
 def _apply_input_dropout(layer: Any, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
     return layer.input_dropout(inputs[0]), *inputs[1:]
+
+
+def _drop_channel(_: nn.Module, inputs: tuple[Tensor, ...]) -> Tensor:
+    return inputs[0].squeeze(1)
+
+
+def _move_channels_last(_: nn.Module, inputs: tuple[Tensor, ...]) -> Tensor:
+    return inputs[0].permute(0, 2, 3, 1)
 
 
 def _make_contiguous(_: nn.Module, inputs: tuple[Tensor, ...]) -> Tensor:

@@ -46,7 +46,8 @@ def trial_pass(network: nn.Module, x: Tensor, training: bool = False) -> Any:
         return network.train(training)(x)
     except Exception as error:
         problem = f"the network fails on input of shape {tuple(x.shape)}: {first_line(error).rstrip('.')}."
-    if x.ndim == 4 and x.shape[2] < LARGE_IMAGE_SIDE and _accepts(network, (LARGE_IMAGE_SIDE,) * 2 + (x.shape[1],)):
+    is_small_image = x.ndim == 4 and x.shape[2] < LARGE_IMAGE_SIDE
+    if is_small_image and accepts(network, blank_input((LARGE_IMAGE_SIDE, LARGE_IMAGE_SIDE, x.shape[1]))):
         problem += f" It works on images of {LARGE_IMAGE_SIDE} pixels, so raise data.image_size."
     raise SettingError("model.name", problem)
 
@@ -74,7 +75,7 @@ def measure_cost(network: nn.Sequential, shape: tuple[int, ...], outputs: int) -
 
 def require_size(network: nn.Module, shape: tuple[int, ...]) -> None:
     """Raise SettingError unless the network takes the images with which progressive resizing starts."""
-    if not _accepts(network, shape):
+    if not accepts(network, blank_input(shape)):
         raise SettingError(
             "train.start_size", f"the network fails on images of {shape[0]}x{shape[1]} pixels. Raise or remove this."
         )
@@ -118,9 +119,9 @@ def _watching(network: nn.Module, hook: Callable[..., None]) -> Iterator[None]:
 
 
 @torch.no_grad()
-def _accepts(network: nn.Module, shape: tuple[int, ...]) -> bool:
+def accepts(network: nn.Module, x: Tensor) -> bool:
     try:
-        network.eval()(blank_input(shape))
+        network.eval()(x)
     except Exception:
         return False
     return True

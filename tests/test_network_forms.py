@@ -1,4 +1,4 @@
-"""Users' networks that end in probabilities, have one logit for two classes, or squeeze their output."""
+"""Users' networks that were written for another loop, whose inputs and outputs have other forms than regcli's."""
 
 import numpy as np
 import pytest
@@ -7,6 +7,7 @@ from test_inference import onnx_outputs
 from torch import nn
 
 import regcli
+from regcli.engine import device
 
 X = np.random.default_rng(0).normal(size=(129, 4)).astype(np.float32)
 TWO, THREE, NUMBER = (X[:, 0] > 0).astype(int), X[:, :3].argmax(1), 100 + 10 * X[:, 0]
@@ -75,6 +76,33 @@ def test_an_export_holds_the_adapter():
     np.testing.assert_allclose(onnx_outputs(model, X)[0], model.predict(X).values, atol=1e-5)
 
 
-def test_a_regression_network_must_reach_negative_numbers():
+def test_probabilities_are_not_rounded_to_bfloat16(monkeypatch):
+    monkeypatch.setattr(device, "MIN_WORK_FOR_BFLOAT16", 0)
+    monkeypatch.setattr(device, "has_bfloat16", lambda _: True)
+    results = [fit(THREE, 3, ending, **{"train.epochs": 1}).results[0] for ending in (unchanged, softmax)]
+    assert [result.environment.precision for result in results] == ["bfloat16", "float32"]
+
+
+def test_forms_that_cannot_train_are_refused():
     with pytest.raises(regcli.UserError, match="ends in a ReLU"):
         fit(NUMBER, 1, lambda z, training: z.relu().squeeze())
+    with pytest.raises(regcli.UserError, match="in training mode the network returns a tuple"):
+        fit(THREE, 3, lambda z, training: (z, z) if training else z)
+
+
+class Convolution(nn.Module):
+    def __init__(self, channels, arrange):
+        super().__init__()
+        self.layer, self.arrange = nn.Conv2d(channels, 2, (5, 6)), arrange
+
+    def forward(self, x):
+        return self.layer(self.arrange(x)).flatten(1)
+
+
+@pytest.mark.parametrize(("shape", "arrange"), [((5, 6), lambda x: x[:, None]), ((5, 6, 3), lambda x: x.movedim(3, 1))])
+def test_a_network_gets_the_dimensions_that_it_takes(shape, arrange):
+    x, predictions = np.random.default_rng(0).normal(size=(len(TWO), *shape)), []
+    for network in (Convolution(3 if shape[2:] else 1, one) for one in (arrange, lambda x: x)):
+        results = regcli.train({"data": (x, TWO), "model": network, "train": {"epochs": 2}})
+        predictions.append(regcli.load(results, model=network).predict(x).values)
+    np.testing.assert_allclose(*predictions, atol=1e-5)
