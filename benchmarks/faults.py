@@ -62,6 +62,12 @@ def read_outcome(runs: str) -> dict[str, object]:
     return found
 
 
+def require_same(runs: str, command: str) -> None:
+    found, expected = read_outcome(runs), read_outcome(f"{command}-undisturbed")
+    if differing := sorted(name for name in found | expected if found.get(name) != expected.get(name)):
+        sys.exit(f"{runs} differs from the undisturbed command in {', '.join(differing)}")
+
+
 def main(kills: int) -> None:
     Path("config.yaml").write_text(CONFIG)
     import optuna  # noqa: F401
@@ -92,19 +98,19 @@ def main(kills: int) -> None:
                 assert code in (130, -kind), Path(f"{runs}.log").read_text()
                 landed += 1
             assert not list(Path(runs).rglob("*.partial")), runs
-            assert read_outcome(runs) == read_outcome(f"{name}-undisturbed"), runs
+            require_same(runs, name)
         print(f"{name}: {landed} kills over {rounds} commands, and all ended as the undisturbed one")
 
     assert wait_for_status(fork_command(COMMANDS["train"], "full", disk=30_000)) == 1
     assert "Free some space" in Path("full.log").read_text()
     assert wait_for_status(fork_command(COMMANDS["train"], "full")) == 0
-    assert read_outcome("full") == read_outcome("train-undisturbed")
+    require_same("full", "train")
     print("a write that does not fit: a clear message, and the same result afterwards")
 
     for name in ("train", "tune"):
         both = [fork_command(COMMANDS[name], f"twice-{name}") for _ in range(2)]
         assert list(map(wait_for_status, both)) == [0, 0]
-        assert read_outcome(f"twice-{name}") == read_outcome(f"{name}-undisturbed")
+        require_same(f"twice-{name}", name)
     print("two commands at once: the same result")
 
     for victim in ("worker", "driver"):
@@ -118,7 +124,7 @@ def main(kills: int) -> None:
             with suppress(psutil.NoSuchProcess):
                 assert worker.status() == psutil.STATUS_ZOMBIE
         assert victim == "worker" or wait_for_status(fork_command(COMMANDS["workers"], victim)) == 0
-        assert read_outcome(victim) == read_outcome("workers-undisturbed")
+        require_same(victim, "workers")
         print(f"a killed {victim}: the same result, and no worker left behind")
 
 

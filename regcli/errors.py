@@ -39,9 +39,11 @@ class UserErrors(UserError):
 
 def is_interrupt(error: BaseException | None) -> bool:
     """Return whether an error is Ctrl-C, or was raised while Ctrl-C was being handled."""
-    while error is not None and not isinstance(error, KeyboardInterrupt):
-        error = error.__context__
-    return error is not None
+    if error is None:
+        return False
+    if type(error).__name__ == "PydanticSerializationError":  # It keeps only the name of the error that it replaces.
+        return "KeyboardInterrupt" in str(error) or is_interrupt(error.__context__)
+    return isinstance(error, KeyboardInterrupt) or is_interrupt(error.__context__)
 
 
 def nearest(word: str, choices: Iterable[str]) -> str | None:

@@ -7,9 +7,12 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
 from conftest import DIGITS, ROOT, train, weights
+from pydantic import BaseModel, model_serializer
 
 import regcli
+from regcli.engine import loop
 from regcli.execution.watcher import Watcher
 from regcli.store import atomic, tensor_files
 from regcli.store.folder import DamagedFile, RunFolder
@@ -129,3 +132,20 @@ main.main()
 """)
     assert (done.returncode, done.stdout) == (130, "")
     assert "Traceback" not in done.stderr
+
+
+def test_an_interrupt_inside_pydantic_is_not_a_failed_run(monkeypatch):
+    class Interrupted(BaseModel):
+        @model_serializer
+        def write(self):
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(loop, "finish", lambda run: Interrupted().model_dump_json())
+    with pytest.raises(KeyboardInterrupt):
+        regcli.train(DIGITS, {"train.epochs": 1}, seeds=2, **HERE)
+
+
+def test_training_works_where_the_caller_has_gradients_off():
+    with torch.no_grad():
+        (result,) = regcli.train(DIGITS, {"train.epochs": 1}, **HERE)
+        assert (result.status, torch.is_grad_enabled()) == ("done", False)

@@ -67,6 +67,8 @@ def execute(
     saved: Callable[[Path], None] = lambda _: None,
 ) -> None:
     """Bring every job's folder to its end: start it, resume it, or find that someone else has finished it."""
+    import torch
+
     from regcli.engine import loop
     from regcli.engine.checkpoint import load_checkpoint
     from regcli.engine.device import choose_device, torch_settings
@@ -78,7 +80,8 @@ def execute(
     with torch_settings(device, 1 if len(task) > 1 else threads):
         built = [_build(job, load(job.config.data), device, threads, report) for job in task]
 
-    with ExitStack() as held:
+    # The calling program may have gradients off, as a notebook does after an interrupt at the wrong instant.
+    with torch.enable_grad(), ExitStack() as held:
         for folder in sorted(job.folder for job in task):  # one order everywhere, so that two commands cannot deadlock
             waiting = Update(folder, message=f"Waiting for another command that is training {folder}.")
             held.enter_context(locked(folder, partial(report, waiting)))
