@@ -1,7 +1,7 @@
 """Time logs, and data from memory against the same in a file: python benchmarks/logs_and_objects.py
 
 The inputs are synthetic. Logs are timed as whole processes. A training is one epoch of a small mlp with an empty
-cache, in a process that has torch loaded, and its time is the median of three. Run nothing else beside it.
+cache, in a process that has torch loaded, and its time is the median of five. Run nothing else beside it.
 """
 
 import os
@@ -53,7 +53,7 @@ def compare_sources(rows: int) -> Iterator[list[str]]:
             {"source": "table", "path": "data.csv", "target": "y"},
         ),
     }.items():
-        rounds = [list(map(time_training, sources)) for _ in range(3)]
+        rounds = [list(map(time_training, sources)) for _ in range(5)]
         yield [name, f"{rows:,}", *(f"{median(seconds):.2f} s" for seconds in zip(*rounds))]
 
 
