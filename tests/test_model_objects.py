@@ -18,6 +18,7 @@ from torch.utils.data import Subset, TensorDataset
 
 import regcli
 from regcli.config.load import load
+from regcli.data.objects import list_inputs
 from regcli.engine import loop
 from regcli.models.copies import copy_module, reset_weights
 
@@ -179,6 +180,13 @@ def test_predictions_on_a_dataset_equal_those_on_its_inputs():
     for dataset in (TensorDataset(x), TensorDataset(x, torch.tensor(Y)), Subset(x, range(len(x)))):
         np.testing.assert_array_equal(model.predict(dataset).values, model.predict(X).values)
     assert repr(model.predict(X)) == "Prediction(80 inputs, 2 classes)"
+
+
+def test_a_dataset_s_inputs_are_copied_without_the_tensor_that_they_view():
+    inputs = list_inputs(TensorDataset(torch.tensor(X)), "data")
+    assert sum(torch.as_tensor(one).untyped_storage().nbytes() for one in inputs) == X.nbytes
+    images = [Image.new("L", (side, side)) for side in (2, 3)]
+    assert list_inputs(Subset([(image, 0) for image in images], [0, 1]), "data") == images
 
 
 def test_results_and_studies_stand_for_their_folders():

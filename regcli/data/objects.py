@@ -4,7 +4,6 @@ import random
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from copy import deepcopy
 from typing import Any
 
 import numpy as np
@@ -41,8 +40,9 @@ def read_pair(given: Any, label: Any, notes: list[str]) -> tuple[np.ndarray, np.
 def list_inputs(dataset: Any, label: str) -> list[Any]:
     """Return the input of each of a Dataset's examples. A target or an id may come after it, and is left out."""
     with _seed_generators(0):
-        examples = _iterate_examples(dataset, label)
-        return [deepcopy(example[0] if isinstance(example, tuple) else example) for example in examples]
+        inputs = (one[0] if isinstance(one, tuple) else one for one in _iterate_examples(dataset, label))
+        # A Dataset may reuse its buffer. PIL images stay as they are, so that they can be resized as files are.
+        return [one if is_instance(one, "PIL", "Image") else to_array(one, label).copy() for one in inputs]
 
 
 def to_array(values: Any, label: object) -> np.ndarray:
